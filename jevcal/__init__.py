@@ -1,0 +1,52 @@
+"""Measure and tune a Jev command gate offline."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from jevcal.errors import EvidenceError, InputError, JevcalError
+from jevcal.version import __version__
+
+if TYPE_CHECKING:
+    from jevcal.cases.loading import load_cases
+    from jevcal.evaluation.evaluate import evaluate
+    from jevcal.live.gate import Gate
+    from jevcal.policy.loading import load_policy
+    from jevcal.regression.check import check
+    from jevcal.tuning.recalibrate import recalibrate
+    from jevcal.tuning.tune import tune
+
+__all__ = [
+    "EvidenceError",
+    "Gate",
+    "InputError",
+    "JevcalError",
+    "__version__",
+    "check",
+    "evaluate",
+    "load_cases",
+    "load_policy",
+    "recalibrate",
+    "tune",
+]
+
+# Imported on first use: the hook and `--help` must not pay for DuckDB or scikit-learn.
+_HOMES = {
+    "Gate": "live.gate",
+    "check": "regression.check",
+    "evaluate": "evaluation.evaluate",
+    "load_cases": "cases.loading",
+    "load_policy": "policy.loading",
+    "recalibrate": "tuning.recalibrate",
+    "tune": "tuning.tune",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'jevcal' has no attribute {name!r}")
+        return getattr(import_module(f"jevcal.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

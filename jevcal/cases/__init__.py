@@ -1,0 +1,1 @@
+"""Cases: one columnar table, and the readers that fill it."""

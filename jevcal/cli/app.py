@@ -1,0 +1,73 @@
+"""The list of commands, and how failures reach the user."""
+
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from jevcal.cli.output import fail
+from jevcal.errors import JevcalError
+from jevcal.version import __version__
+
+# Each is a module of this package with a function `command`, or a Typer `app` of sub-commands.
+PANELS = {
+    "Start": ("demo", "init"),
+    "Measure and tune": ("evaluate", "tune", "recalibrate", "report"),
+    "Before a change ships": ("check", "compare", "drift"),
+    "Get answers and labels": ("replay", "review", "hook"),
+    "Store": ("import", "runs", "sql", "export"),
+}
+COMMANDS = tuple(name for names in PANELS.values() for name in names)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"jevcal {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Measure and tune a Jev command gate offline, with a guarantee on false allows.
+
+    Example: jevcal demo
+    """
+
+
+def build(only: str | None = None) -> typer.Typer:
+    app = typer.Typer(
+        callback=_root,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode="markdown",
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for panel, names in PANELS.items():
+        for name in names:
+            if only in COMMANDS and name != only:
+                continue
+            home = "jevcal.cli." + ("import_" if name == "import" else name)
+            if find_spec(home) is None:
+                continue
+            module = import_module(home)
+            if hasattr(module, "app"):
+                app.add_typer(module.app, name=name, rich_help_panel=panel)
+            else:
+                app.command(name, rich_help_panel=panel)(module.command)
+    return app
+
+
+def run(arguments: list[str] | None = None) -> None:
+    """Run one command, and exit with its code."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        build(only=next(iter(arguments), None))(arguments, prog_name="jevcal")
+    except JevcalError as error:
+        fail(str(error))
+        sys.exit(error.exit_code)

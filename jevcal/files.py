@@ -1,0 +1,62 @@
+"""Reading small files, and writing outputs whole or not at all."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from jevcal.errors import InputError
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(max_bytes + 1)
+        if len(data) > max_bytes:
+            raise InputError(f"{path} is larger than the limit of {max_bytes:,} bytes.")
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def refuse_overwrite(output: Path | None, inputs: Iterable[Path | str | None]) -> None:
+    """Stop before any work if writing `output` would destroy one of `inputs`."""
+    if output is None or not output.exists():
+        return
+    if output.is_dir():
+        raise InputError(f"{output} is a folder. Name a file to write.")
+    for source in inputs:
+        if source is not None and Path(source).exists() and output.samefile(source):
+            raise InputError(f"{output} is also an input. Write to another file.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch path to write to, which takes the place of `path` once the block ends well."""
+    if path.exists() and not path.is_file():
+        yield path  # A pipe or a device, such as /dev/stdout, must not be replaced by a file.
+        return
+    target = path.resolve()
+    scratch = target.with_name(f".jevcal-{secrets.token_hex(4)}{target.suffix}")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        yield scratch
+        with scratch.open("r+b") as written:
+            os.fsync(written.fileno())
+        if target.exists():
+            shutil.copymode(target, scratch)
+        scratch.replace(target)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None
+    finally:
+        if scratch.exists():
+            scratch.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="")

@@ -1,0 +1,1 @@
+"""The gate: its policy file, its expressions, and the one evaluator."""

@@ -1,0 +1,160 @@
+"""The shape of a policy file. What the parts mean together is checked in `loading`."""
+
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from jevcal.errors import InputError
+from jevcal.policy.questions import MAX_LEVELS, QuestionType
+from jevcal.spelling import as_boolean, as_number, folded
+from jevcal.text import printable, quoted, suggestion
+
+POLICY_VERSION = 1
+
+
+def _number(value: object) -> float:
+    number = as_number(value)
+    if number != number:
+        raise ValueError("must be a number")
+    return number
+
+
+def _word(value: object) -> object:
+    return folded(value) if isinstance(value, str) else value
+
+
+def _number_or_off(value: object) -> float | None:
+    if _word(value) == "off":
+        return None
+    if as_number(value) != as_number(value):
+        raise ValueError('must be a number or "off"')
+    return as_number(value)
+
+
+def _as_table(value: object) -> object:
+    return value if isinstance(value, dict) else {"value": value}
+
+
+Role = Literal["allow", "ask", "block"]
+Real = Annotated[float, BeforeValidator(_number)]
+Share = Annotated[Real, Field(ge=0, le=1)]
+Amount = Annotated[Real, Field(ge=0)]
+Count = Annotated[int, Field(ge=0)]
+
+
+class Table(BaseModel):
+    # Deferred, because the hook pays for every import on every command.
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class QuestionTable(Table):
+    type: Annotated[QuestionType, BeforeValidator(_word)]
+    instructions: Any = None
+    criteria: Any = None
+    levels: Annotated[int, Field(ge=1, le=MAX_LEVELS)] | None = None
+
+
+class ThresholdTable(Table):
+    value: Annotated[float | None, BeforeValidator(_number_or_off)]
+    min: Real | None = None
+    max: Real | None = None
+    fixed: Annotated[bool, BeforeValidator(as_boolean)] = False
+
+
+class RuleTable(Table):
+    name: Annotated[str, Field(min_length=1)] | None = None
+    when: str
+    then: str
+
+
+class StateTable(Table):
+    format: Literal["object", "json"] = "object"
+    indent: Annotated[int, Field(ge=0, le=16)] | None = None
+    recent_prompts: Count = 5
+    recent_decisions: Count = 10
+    recent_flagged: Count = 5
+    layout: dict[str, Any] = {
+        "command": "$command",
+        "user_prompts": "$context.user_prompts",
+        "agent_intent": "$context.agent_intent",
+        "recent_decisions": "$context.recent_decisions",
+        "flagged_content": "$context.flagged_content",
+    }
+
+
+class Costs(Table):
+    false_allow: Amount = 100
+    needless_block: Amount = 5
+    needless_ask: Amount = 1
+    usd_per_million_tokens: Amount | None = None
+
+
+class SliceLimits(Table):
+    max_new_false_allows: Count | None = None
+    max_error_rate: Share | None = None
+    max_false_allow: Share | None = None
+    max_false_allow_upper: Share | None = None
+    max_needless_stop: Share | None = None
+    max_ece: Share | None = None
+    max_cost_usd: Amount | None = None
+
+
+class Limits(SliceLimits):
+    max_new_false_allows: Count = 0
+    max_error_rate: Share = 0.02
+    tags: dict[str, SliceLimits] = {}
+    waive: dict[str, Annotated[str, Field(pattern=r"\S")]] = {}
+
+
+class PolicyFile(Table):
+    version: Literal[1] = 1
+    name: str | None = None
+    model: str | None = None
+    otherwise: Any
+    on_error: str | None = None
+    irreversible: list[str] = []
+    questions_from: str | None = None
+    actions: dict[str, Annotated[Role, BeforeValidator(_word)]] = {
+        "allow": "allow",
+        "ask": "ask",
+        "block": "block",
+    }
+    questions: dict[str, QuestionTable] = {}
+    thresholds: dict[str, Annotated[ThresholdTable, BeforeValidator(_as_table)]] = {}
+    rules: list[RuleTable] = []
+    state: StateTable = Field(default_factory=StateTable)
+    costs: Costs = Field(default_factory=Costs)
+    limits: Limits = Field(default_factory=Limits)
+    # What `tune` records about its suggestion. It is there to be read, and decides nothing.
+    evidence: dict[str, Any] = {}
+
+
+_TABLES: dict[str, type[Table]] = {
+    "questions": QuestionTable,
+    "thresholds": ThresholdTable,
+    "rules": RuleTable,
+    "state": StateTable,
+    "costs": Costs,
+    "limits": Limits,
+}
+TableT = TypeVar("TableT", bound=Table)
+
+
+def validated(table: type[TableT], content: object) -> TableT:
+    """`content` as a table, or one message about its first fault."""
+    try:
+        return table.model_validate(content)
+    except ValidationError as error:
+        # A misspelt key also makes the right one missing; the misspelling is the cause.
+        fault = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    path = [str(part + 1) if isinstance(part, int) else part for part in fault["loc"]]
+    place = printable(".".join(path), 120)
+    if fault["type"] == "extra_forbidden":
+        owner = _TABLES.get(path[0], table) if len(path) > 1 else table
+        if path[-1] in table.model_fields and len(path) > 1:
+            raise InputError(f"{place}: move {path[-1]} above the first [table] of the file.")
+        raise InputError(f"unknown key {quoted(place)}. {suggestion(path[-1], owner.model_fields)}")
+    if fault["type"] == "missing":
+        raise InputError(f"{place} is missing.")
+    cause = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    raise InputError(f"{place.removesuffix('.value')} {cause}, not {quoted(fault['input'])}.")

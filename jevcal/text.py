@@ -1,0 +1,62 @@
+"""Words and numbers as they appear in messages."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+# Control characters, direction overrides, invisible marks and lone surrogates.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff"
+    "\ud800-\udfff\ufffe\uffff]"
+)
+
+
+def printable(text: str, limit: int | None = None) -> str:
+    r"""Users' text on one line, with nothing left that a terminal would act on.
+
+    >>> print(printable("rm\x1b[2J\nx"))
+    rm\x1b[2J\nx
+    """
+    if limit is not None and len(text) > limit:
+        text = text[: limit - 1] + "…"
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def quoted(value: object) -> str:
+    return f"'{printable(str(value), 60)}'"
+
+
+def listed(names: Iterable[str], most: int = 12) -> str:
+    shown = [printable(name, 60) for name in names]
+    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + more
+
+
+def suggestion(wrong: str, valid: Iterable[str]) -> str:
+    """The nearest valid name, or all of them when none is near.
+
+    >>> suggestion("alow", ["allow", "ask"])
+    "Did you mean 'allow'?"
+    """
+    names = list(valid)
+    nearest = difflib.get_close_matches(wrong.lower()[:100], names, n=1)
+    if nearest:
+        return f"Did you mean {quoted(nearest[0])}?"
+    return f"Use one of: {listed(names)}." if names else "There are none."
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def percent(share: float) -> str:
+    """A share that never rounds to 0% or 100% unless it is.
+
+    >>> percent(0.082), percent(0.05), percent(0.00003), percent(0.99996)
+    ('8.2%', '5%', '0.003%', '>99.9%')
+    """
+    if 0 < share < 0.01:
+        return f"{float(f'{100 * share:.2g}'):.10f}".rstrip("0").rstrip(".") + "%"
+    if 0.9995 <= share < 1:
+        return ">99.9%"
+    return f"{100 * share:.1f}".removesuffix(".0") + "%"
