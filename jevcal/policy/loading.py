@@ -219,7 +219,9 @@ def _scale(
 def _threshold(table: ThresholdTable, scale: tuple[float, float] | None) -> Threshold:
     for key, number in (("value", table.value), ("min", table.min), ("max", table.max)):
         if scale and number is not None and not scale[0] <= number <= scale[1]:
-            raise InputError(f"{key} {number:g} is outside its question's range, 0 to {scale[1]:g}.")
+            raise InputError(
+                f"{key} {number:g} is outside its question's range, 0 to {scale[1]:g}."
+            )
     ordered = [number for number in (table.min, table.value, table.max) if number is not None]
     if ordered != sorted(ordered):
         raise InputError("it needs min <= value <= max.")
