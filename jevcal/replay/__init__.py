@@ -1,0 +1,1 @@
+"""Asking a model about cases. The hook imports `client`, so nothing is imported here."""

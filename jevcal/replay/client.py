@@ -1,0 +1,255 @@
+"""The only code that touches the network: one System One call, and what its failure means."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import Enum
+from typing import TYPE_CHECKING, Any, Self
+
+import httpx2
+import typesafe_sdk as sdk
+from pydantic import BaseModel, Field
+from typesafe_sdk.constants import (
+    API_KEY_ENV,
+    BASE_URL_ENV,
+    DEFAULT_BASE_URL,
+    DEFAULT_MODEL,
+    DEFAULT_MODEL_ENV,
+    DEFAULT_TIMEOUT,
+)
+
+from jevcal.errors import InputError, JevcalError
+from jevcal.text import listed, printable
+
+if TYPE_CHECKING:
+    from jevcal.policy.model import Policy
+
+Questions = Mapping[str, Any]
+_MESSAGE_LENGTH = 200
+
+
+class Fault(Enum):
+    """Whose problem a failed call is, which settles what to do next."""
+
+    KEY = "key"  # Missing or refused. No call can succeed.
+    SETUP = "setup"  # A wrong address, model or media type, or no credit. Nor here.
+    CASE = "case"  # This request was refused, or its reply is unreadable. Others may succeed.
+    BUSY = "busy"  # Rate limited or overloaded: every caller should wait.
+    DOWN = "down"  # No reply, or a server error: try again.
+
+
+class CallError(JevcalError):
+    """A call gave no reply. The message never holds the key."""
+
+    def __init__(
+        self, fault: Fault, message: str, status: int | None = None, wait: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.fault = fault
+        self.status = status
+        self.wait = wait  # Seconds, when the server asked for a pause.
+
+
+@dataclass(frozen=True)
+class Reply:
+    model: str  # What answered, which is not always what was asked for.
+    answers: dict[str, Any]  # As the server gave them. Nothing here has validated them.
+    usage: dict[str, int]
+    latency_ms: float
+
+
+class _Body(BaseModel):
+    """The SDK's own model drops a whole reply for one odd answer, yet passes `noul: 1.7`."""
+
+    model: str = Field(min_length=1)
+    answers: dict[str, Any] = {}
+    usage: dict[str, Any] | None = None
+
+
+def questions_of(policy: "Policy") -> dict[str, Any]:
+    """The policy's questions as the API takes them."""
+    if unworded := [name for name, q in policy.questions.items() if q.wording is None]:
+        raise InputError(
+            f"{printable(policy.name)} gives no wording for {listed(unworded)}, so no model can "
+            "be asked. Add instructions and criteria, or load them with questions_from."
+        )
+    return {name: question.wording for name, question in policy.questions.items()}
+
+
+def default_model() -> str:
+    return os.environ.get(DEFAULT_MODEL_ENV, "").strip() or DEFAULT_MODEL
+
+
+def server_name(base_url: str | None = None) -> str:
+    """The server's address without credentials, fit to print and to store.
+
+    >>> server_name("HTTP://me:pw@LocalHost:8000/relay/")
+    'http://localhost:8000/relay'
+    """
+    try:
+        url = httpx2.URL(_base_url(base_url))
+    except httpx2.InvalidURL:
+        url = httpx2.URL()
+    if url.scheme not in ("http", "https") or not url.host or not 0 <= (url.port or 0) < 2**16:
+        raise CallError(
+            Fault.SETUP, f"{BASE_URL_ENV} is not an address. Write it as https://HOST[:PORT]."
+        )
+    return str(url.copy_with(userinfo=b"", query=None, fragment=None)).rstrip("/")
+
+
+class _Caller:
+    def __init__(self, api_key: str | None, base_url: str | None) -> None:
+        self.server = server_name(base_url)
+        self._base_url = _base_url(base_url)
+        self._key = (os.environ.get(API_KEY_ENV, "") if api_key is None else api_key).strip()
+        if not self._key:
+            raise CallError(
+                Fault.KEY,
+                f"No API key. Set {API_KEY_ENV}; a server that needs no key takes any value.",
+            )
+        if not (self._key.isascii() and self._key.isprintable()) or " " in self._key:
+            raise CallError(
+                Fault.KEY, f"{API_KEY_ENV} holds a space or an odd character. Copy the key again."
+            )
+
+    def _settings(self, timeout: float, retries: int) -> dict[str, Any]:
+        return {
+            "api_key": self._key,
+            "base_url": self._base_url,
+            "timeout": timeout,
+            "retry": sdk.RetryPolicy(max_retries=retries, backoff_initial=0.1, timeout=timeout),
+            # Relays and local servers answer zstd with a 415.
+            "compression": False,
+        }
+
+    @contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
+        except sdk.TypeSafeAPIError as error:
+            raise self._refusal(error) from None
+        except sdk.TypeSafeAPITimeoutError:
+            raise CallError(Fault.DOWN, "no reply in time") from None
+        except sdk.TypeSafeAPIConnectionError as error:
+            raise CallError(Fault.DOWN, self._clean(str(error))) from None
+        except sdk.TypeSafeError as error:
+            raise CallError(Fault.CASE, f"not sent: {self._clean(str(error))}") from None
+
+    def _refusal(self, error: sdk.TypeSafeAPIError) -> CallError:
+        status, body = error.status, error.body
+        if isinstance(error, sdk.TypeSafeAPIResponseValidationError):
+            return CallError(Fault.CASE, "the reply is not a System One response", status)
+        is_page = isinstance(body, str) and "<" in body
+        bare = sdk.TypeSafeAPIError(status, body, httpx2.Headers())
+        said = f"HTTP {status}" if is_page or body is None else f"HTTP {self._clean(str(bare))}"
+        if status == 403 and not isinstance(body, dict):
+            return CallError(Fault.CASE, "HTTP 403 from a firewall", status)
+        if status in (401, 403):
+            advice = f"Check {API_KEY_ENV}, and that it is a key for this server."
+            return CallError(Fault.KEY, f"{self.server} refused the key ({said}). {advice}", status)
+        if status in (402, 404, 405, 407, 415) or status < 400:
+            advice = (
+                "Check the account's credit."
+                if status == 402
+                else f"Check the model's name, and {BASE_URL_ENV}, which ends before /v1."
+            )
+            return CallError(Fault.SETUP, f"{self.server} answered {said}. {advice}", status)
+        if status in (408, 429) or status >= 500:
+            # Only this class of the SDK reads Retry-After, which a 503 or 529 may carry too.
+            asked = sdk.TypeSafeRateLimitError(status, None, error.headers).retry_after_ms
+            wait = None if asked is None else asked / 1000
+            busy = status in (429, 529) or wait is not None
+            return CallError(Fault.BUSY if busy else Fault.DOWN, said, status, wait)
+        if "max_tokens_exceeded" in str(body):
+            said = f"HTTP {status} max_tokens_exceeded: the state is too long for the model"
+        return CallError(Fault.CASE, said, status)
+
+    def _clean(self, message: str) -> str:
+        # Servers quote the key that they refuse. A placeholder such as "x" is also plain text.
+        if len(self._key) >= 4:
+            message = message.replace(self._key, "[key]")
+        return printable(message, _MESSAGE_LENGTH).rstrip(": ")
+
+
+class Client(_Caller):
+    """Calls that block. The key and the address default to the SDK's variables.
+
+    `timeout` limits each HTTP operation, and the time within which a retry may start.
+    """
+
+    def __init__(
+        self,
+        api_key: str | None = None,
+        base_url: str | None = None,
+        *,
+        timeout: float = DEFAULT_TIMEOUT,
+        retries: int = 0,
+    ) -> None:
+        super().__init__(api_key, base_url)
+        self._sdk = sdk.TypeSafeClient(**self._settings(timeout, retries))
+
+    def ask(self, state: Any, questions: Questions, model: str | None = None) -> Reply:
+        started = time.perf_counter()
+        with self._failures():
+            body = self._sdk.system_one(state, questions, model=model, response_model=_Body)
+        return _reply(body, started)
+
+    def close(self) -> None:
+        self._sdk.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient(_Caller):
+    """`Client` for asyncio."""
+
+    def __init__(
+        self,
+        api_key: str | None = None,
+        base_url: str | None = None,
+        *,
+        timeout: float = DEFAULT_TIMEOUT,
+        retries: int = 0,
+    ) -> None:
+        super().__init__(api_key, base_url)
+        self._sdk = sdk.AsyncTypeSafeClient(**self._settings(timeout, retries))
+
+    async def ask(self, state: Any, questions: Questions, model: str | None = None) -> Reply:
+        started = time.perf_counter()
+        with self._failures():
+            body = await self._sdk.system_one(state, questions, model=model, response_model=_Body)
+        return _reply(body, started)
+
+    async def aclose(self) -> None:
+        await self._sdk.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+
+def _base_url(given: str | None) -> str:
+    return given or os.environ.get(BASE_URL_ENV, "").strip() or DEFAULT_BASE_URL
+
+
+def _reply(body: _Body, started: float) -> Reply:
+    usage = {name: n for name, n in (body.usage or {}).items() if type(n) is int and n >= 0}
+    latency_ms = round(1000 * (time.perf_counter() - started), 1)
+    return Reply(body.model, _finite(body.answers), usage, latency_ms)
+
+
+def _finite(value: Any) -> Any:
+    """NaN and Infinity as text, which is as invalid an answer, and can be written as JSON."""
+    if isinstance(value, dict):
+        return {key: _finite(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_finite(inner) for inner in value]
+    return str(value) if isinstance(value, float) and value - value != 0 else value
