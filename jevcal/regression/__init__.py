@@ -1,0 +1,1 @@
+"""Two sets of decisions in, a verdict out."""
