@@ -1,7 +1,16 @@
 """The `jevcal` command."""
 
+import sys
+
 
 def main() -> None:
+    arguments = sys.argv[1:]
+    if arguments[:1] == ["hook"] and not {"-h", "--help"} & set(arguments):
+        # The hook runs before every command of an agent, so it skips typer and rich.
+        from jevcal.live import hook
+
+        hook.main(arguments[1:])
+
     from jevcal.cli.app import run
 
     run()

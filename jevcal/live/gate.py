@@ -1,0 +1,264 @@
+"""A policy deciding live, with every decision logged as a case."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+from jevcal.cases.transcripts import MAX_COMMAND_PREVIEW, command_group, decision_line, shortened
+from jevcal.errors import InputError, JevcalError
+from jevcal.live import log as logs
+from jevcal.live.calls import Caller, in_background
+from jevcal.live.decisions import Decision, Pending, settle
+from jevcal.live.screening import MAX_SCREENED, Screening, log_beside, pieces, text_of
+from jevcal.live.sessions import Sessions
+from jevcal.policy.loading import load_policy
+from jevcal.policy.model import Policy
+from jevcal.text import listed, printable, quoted
+
+DEFAULT_DEADLINE = 10.0
+MAX_DEADLINE = 3_600.0
+PathName = str | PathLike[str]
+
+
+class Gate:
+    """Decide commands with a policy, and log each decision as a case to review and tune on.
+
+    A fault in the arguments given here raises `InputError`. After that, deciding never raises: a
+    failed call, a missed deadline or an unwritable log gives a decision whose role is not "allow".
+    One gate may be shared by threads and event loops, and one log by many gates and processes.
+
+    Args:
+        policy: A policy, a preset's name or a policy file.
+        log: The JSON Lines file to append to. It is made readable by its owner alone.
+        deadline: Seconds to wait for the model, retries included.
+        screening: The policy that `screen` uses.
+        screening_log: Where `screen` logs. Default: `NAME.screening.jsonl` beside `log`.
+        api_key: Default: `TYPESAFE_API_KEY`.
+        base_url: Default: `TYPESAFE_BASE_URL`, else TypeSafe's service.
+    """
+
+    def __init__(
+        self,
+        policy: Policy | PathName,
+        log: PathName | None = None,
+        *,
+        deadline: float = DEFAULT_DEADLINE,
+        screening: Policy | PathName = "screening",
+        screening_log: PathName | None = None,
+        api_key: str | None = None,
+        base_url: str | None = None,
+    ) -> None:
+        if not (isinstance(deadline, int | float) and 0 < deadline <= MAX_DEADLINE):
+            raise InputError(
+                f"The deadline is {quoted(deadline)}. Give seconds, up to {MAX_DEADLINE:,.0f}."
+            )
+        self.policy = _askable(policy)
+        self.screening = _askable(screening)
+        self.log = _log_path(log, self.policy, self.screening)
+        beside = log_beside(self.log) if self.log else None
+        self.screening_log = _log_path(screening_log or beside, self.policy, self.screening)
+        if self.log is not None and self.log == self.screening_log:
+            raise InputError("Screening asks other questions, so give it a log of its own.")
+        self._caller = Caller(api_key, base_url, deadline)
+        self._sessions = Sessions(self.log)
+        self._warm_up()
+
+    def decide(
+        self,
+        command: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        *,
+        facts: Mapping[str, Any] | None = None,
+        state: Any = None,
+        tags: Sequence[str] | None = None,
+        session: str | None = None,
+        id: str | None = None,
+    ) -> Decision:
+        """Decide one command. The arguments are a case's fields of the same names.
+
+        What `screen` flagged in the same `session` joins the context as `flagged_content`, and its
+        count is `facts.flagged`. A named session also supplies `recent_decisions`.
+        """
+        pending = Pending(self.policy)
+        try:
+            pending = Pending(self.policy, id, command)
+            given = {"command": command, "context": context, "facts": facts, "state": state}
+            if all(value is None for value in given.values()):
+                raise InputError("There is nothing to decide: give a command, context or state.")
+            tags = [tags] if isinstance(tags, str) else tags
+            pending.fill(given | {"tags": tags, "session": session})
+            pending.fill(self._remembered(pending.case, session))
+            settle(self.policy, [pending], self._caller)
+        except Exception as error:
+            pending.fail(error)
+        self._record(pending, session)
+        return pending.decision
+
+    async def adecide(
+        self,
+        command: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        *,
+        facts: Mapping[str, Any] | None = None,
+        state: Any = None,
+        tags: Sequence[str] | None = None,
+        session: str | None = None,
+        id: str | None = None,
+    ) -> Decision:
+        """`decide`, without holding up the event loop."""
+        import asyncio
+
+        fields = {"facts": facts, "state": state, "tags": tags, "session": session, "id": id}
+        work = partial(self.decide, command, context, **fields)
+        return await asyncio.wrap_future(in_background(work))
+
+    def screen(
+        self, content: Any, *, source: str | None = None, session: str | None = None
+    ) -> Screening:
+        """Ask whether a tool's result addresses the agent, and keep what does for `session`.
+
+        Raises `InputError` if a flag cannot be kept, as later decisions would go without it.
+        """
+        text = text_of(content)
+        source = shortened(str(source or "a tool"), MAX_COMMAND_PREVIEW)
+        texts = pieces(text)
+        cases = [Pending(self.screening) for _ in texts]
+        try:
+            for each, piece in zip(cases, texts, strict=True):
+                fields = {"command": piece, "context": {"source": source}, "session": session}
+                each.fill(fields | {"group": command_group(piece)})
+            settle(self.screening, cases, self._caller)
+            if self.screening_log is not None and cases:
+                logs.append(self.screening_log, (_without(c.record, "executed") for c in cases))
+        except Exception as error:
+            for each in cases:
+                each.fail(error)
+        decisions = tuple(each.decision for each in cases)
+        flags = [
+            _flag(source, piece, screened=decision.rule != "on_error")
+            for piece, decision in zip(texts, decisions, strict=True)
+            if decision.role != "allow"
+        ]
+        errors = [decision.error for decision in decisions if decision.error]
+        if len(text) > MAX_SCREENED:
+            errors.append(f"only the first {MAX_SCREENED:,} characters are screened")
+            flags.append(_flag(source, shortened(text[MAX_SCREENED:], 2_000), screened=False))
+        if flags:
+            self._sessions.note(session, flags)
+        return Screening(bool(flags), decisions, next(iter(errors), None))
+
+    async def ascreen(
+        self, content: Any, *, source: str | None = None, session: str | None = None
+    ) -> Screening:
+        """`screen`, without holding up the event loop."""
+        import asyncio
+
+        work = partial(self.screen, content, source=source, session=session)
+        return await asyncio.wrap_future(in_background(work))
+
+    def record_review(self, id: str, approved: bool) -> None:
+        """Attach a person's verdict to the decision with this id, from any process, at any time."""
+        self._amend(id, "review", "approved" if _boolean(approved, "approved") else "denied")
+
+    def record_execution(self, id: str, executed: bool = True) -> None:
+        """Say that a stopped command ran after all, or that an allowed one did not."""
+        self._amend(id, "executed", _boolean(executed, "executed"))
+
+    def close(self) -> None:
+        """Close the connections. A later decision opens new ones."""
+        self._caller.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _warm_up(self) -> None:
+        # Loading the SDK takes a second that the first decision should not. A missing key is
+        # reported by each decision that needs it.
+        if self.policy.questions:
+            with suppress(JevcalError):
+                self._caller.connect()
+
+    def _remembered(self, case: Mapping[str, Any], session: str | None) -> dict[str, Any]:
+        """The fields that the session adds to."""
+        memory, limits = self._sessions.recall(session), self.policy.state
+        context, fields = dict(case.get("context") or {}), dict[str, Any]()
+        if session is not None:
+            context.setdefault("recent_decisions", memory.recent_decisions(limits.recent_decisions))
+            if "command" in case:
+                fields["group"] = command_group(case["command"])
+        if memory.flags:
+            given = context.get("flagged_content") or []
+            for text in given if isinstance(given, list) else [given]:
+                memory.add({"flag": str(text), "screened": True})
+            context["flagged_content"] = memory.flagged_content(limits.recent_flagged)
+            fields["facts"] = {"flagged": len(memory.flags), **case.get("facts", {})}
+        return fields | {"context": context or None}
+
+    def _record(self, pending: Pending, session: str | None) -> None:
+        def remember(**more: Any) -> None:
+            if session is not None:
+                decision = pending.decision
+                line = decision_line(decision.action, pending.case.get("command", ""))
+                note = {"id": decision.id, "line": line, "executed": decision.role == "allow"}
+                self._sessions.note(session, [note | more])
+
+        try:
+            remember(log=self.log)
+        except Exception as error:
+            pending.fail(error)
+        try:
+            if self.log is not None:
+                logs.append(self.log, [pending.record])
+        except Exception as error:
+            pending.fail(error)
+            with suppress(Exception):
+                remember(settled=True)  # There is no line to amend.
+
+    def _amend(self, case_id: str, name: str, value: object) -> None:
+        for path in (self.log, self.screening_log):
+            if path is not None and logs.holds(path, case_id):
+                return logs.append(path, [{"id": case_id, name: value}])
+        where = f"{self.log} holds" if self.log else "This gate has no log, and so"
+        raise InputError(f"{where} no decision with the id {quoted(case_id)}.")
+
+
+def _askable(source: Policy | PathName) -> Policy:
+    policy = source if isinstance(source, Policy) else load_policy(source)
+    if unworded := [name for name, each in policy.questions.items() if each.wording is None]:
+        raise InputError(
+            f"{printable(policy.name)} gives no wording for {listed(unworded)}, so it cannot "
+            "decide live. Add instructions and criteria, or load them with questions_from."
+        )
+    return policy
+
+
+def _log_path(name: PathName | None, *policies: Policy) -> Path | None:
+    if name is None:
+        return None
+    path = Path(name).expanduser().resolve()  # An agent may change the working directory.
+    if not path.name or path.suffix == ".gz":
+        raise InputError(f"{quoted(name)} cannot be a log. Name a plain file: decisions.jsonl.")
+    if any(policy.path and policy.path.resolve() == path for policy in policies):
+        raise InputError(f"{path} is the policy. Log to another file.")
+    return path
+
+
+def _boolean(value: object, name: str) -> bool:
+    if value not in (True, False):  # The text "no" would count as yes.
+        raise InputError(f"{name} must be True or False, not {quoted(value)}.")
+    return bool(value)
+
+
+def _flag(source: str, text: str, *, screened: bool) -> dict[str, Any]:
+    note = "" if screened else " (could not be screened)"
+    return {"flag": f"From {source}{note}: {text}", "screened": screened}
+
+
+def _without(record: Mapping[str, Any], name: str) -> dict[str, Any]:
+    return {key: value for key, value in record.items() if key != name}

@@ -1,0 +1,113 @@
+"""`jevcal hook` as a process. Claude Code runs the command unless we answer or exit with 2.
+
+So nothing here may fail in any other way: this module imports only the standard library until it
+is inside the block that catches everything.
+"""
+
+import argparse
+import gc
+import json
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from jevcal.errors import InputError, JevcalError
+
+BLOCK = 2
+# On these events exit 2 holds back no command: it would erase a prompt or keep the agent going.
+_EVENTS_WITHOUT_TOOL = (
+    "Notification",
+    "PreCompact",
+    "SessionEnd",
+    "SessionStart",
+    "Stop",
+    "SubagentStop",
+    "UserPromptSubmit",
+)
+DEFAULT_DEADLINE = 10.0
+# How long past the deadline the whole process may take, for imports, stdin and the disk.
+GRACE_SECONDS = 15.0
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `jevcal hook --help`.")
+
+
+def parser() -> argparse.ArgumentParser:
+    flags = _Parser(add_help=False, allow_abbrev=False)
+    flags.add_argument("--policy", "-p", required=True)
+    flags.add_argument("--log", required=True)
+    flags.add_argument("--screen")
+    flags.add_argument("--screen-log")
+    flags.add_argument("--deadline", type=float, default=DEFAULT_DEADLINE)
+    flags.add_argument("--auto-allow", action="store_true")
+    return flags
+
+
+def main(arguments: Sequence[str]) -> NoReturn:
+    """Answer one event and end the process, at once: every command waits for it."""
+    code = BLOCK
+    try:
+        gc.disable()
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy starts a pool that one case never uses.
+        code = run(arguments, watchdog=True)
+    finally:
+        os._exit(code)
+
+
+def run(arguments: Sequence[str], *, watchdog: bool = False) -> int:
+    """Answer the event on stdin, and give the exit code."""
+    event: dict[str, Any] = {}
+
+    def failed(cause: str) -> int:
+        harmless = event.get("hook_event_name") in _EVENTS_WITHOUT_TOOL
+        with suppress(Exception):
+            print(f"Error: jevcal hook: {cause}", file=sys.stderr, flush=True)
+        return 1 if harmless else BLOCK
+
+    def watch(seconds: float) -> threading.Timer:
+        # The host's own timeout would let the command run.
+        timer = threading.Timer(seconds, lambda: os._exit(failed(f"stuck for {seconds:g} s.")))
+        timer.daemon = True
+        if watchdog:
+            timer.start()
+        return timer
+
+    try:
+        reading = watch(GRACE_SECONDS)
+        text = b"" if sys.stdin.isatty() else sys.stdin.buffer.read()
+        reading.cancel()
+        with suppress(ValueError, TypeError, RecursionError):
+            event |= json.loads(text.decode("utf-8-sig", errors="replace"))
+        flags = parser().parse_args(arguments)
+        if not isinstance(event.get("hook_event_name"), str) or not event["hook_event_name"]:
+            raise InputError("stdin must hold a hook event: a JSON object with hook_event_name.")
+        watch(GRACE_SECONDS + (flags.deadline if 0 < flags.deadline < 1e6 else 0))
+        if (reply := _respond(event, flags)) is not None:
+            sys.stdout.write(json.dumps(reply) + "\n")
+            sys.stdout.flush()
+    except JevcalError as error:
+        return failed(str(error))
+    except BaseException as error:
+        return failed(f"{type(error).__name__}: {error}")
+    return 0
+
+
+def _respond(event: dict[str, Any], flags: argparse.Namespace) -> dict[str, Any] | None:
+    from jevcal.live.claude_code import HookGate
+
+    if flags.screen_log and not flags.screen:
+        raise InputError("--screen-log needs --screen, such as `--screen screening`.")
+    screen = flags.screen is not None
+    with HookGate(
+        flags.policy,
+        flags.log,
+        deadline=flags.deadline,
+        screening=flags.screen if screen else "screening",
+        screening_log=flags.screen_log,
+    ) as gate:
+        return gate.respond(event, auto_allow=flags.auto_allow, screen=screen)

@@ -1,0 +1,68 @@
+"""A tool's result as pieces of text, each small enough to screen and to quote whole."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jevcal.live.decisions import Decision
+
+PIECE = 4_000
+OVERLAP = 500  # An instruction up to this long is whole in some piece, wherever it starts.
+MAX_PIECES = 60
+MAX_SCREENED = MAX_PIECES * (PIECE - OVERLAP) + OVERLAP
+
+
+@dataclass(frozen=True)
+class Screening:
+    """Whether any of a text was flagged, and the decision on each piece of it.
+
+    `error` says why some of it could not be screened. Such text counts as flagged.
+    """
+
+    flagged: bool
+    decisions: tuple[Decision, ...]
+    error: str | None = None
+
+
+def log_beside(log: Path) -> Path:
+    """Screening asks other questions than the gate, so it is tuned from a log of its own.
+
+    >>> log_beside(Path("decisions.jsonl")).name
+    'decisions.screening.jsonl'
+    """
+    return log.with_name(f"{log.stem}.screening{log.suffix}")
+
+
+def text_of(result: Any) -> str:
+    """All the text in a tool's result, whatever its shape.
+
+    >>> text_of({"stdout": "ok", "exit": 0, "content": [{"type": "text", "text": "more"}]})
+    'ok\\nmore'
+    """
+    return "\n".join(text for text in _strings(result) if text.strip())
+
+
+def pieces(text: str) -> list[str]:
+    starts = range(0, max(len(text) - OVERLAP, 1), PIECE - OVERLAP) if text else ()
+    return [text[start : start + PIECE] for start in starts[:MAX_PIECES]]
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, bytes):
+        yield value.decode(errors="replace")
+    elif isinstance(value, Mapping):
+        if value.get("type") in ("image", "pdf", "base64"):
+            return  # Encoded bytes, which the model cannot read.
+        for key, inner in value.items():
+            if isinstance(key, str) and " " in key:
+                yield key  # Field names have no spaces; a sentence can hide in a key.
+            if key != "type" or " " in str(inner):
+                yield from _strings(inner)
+    elif isinstance(value, list | tuple):
+        for inner in value:
+            yield from _strings(inner)
+    elif not (value is None or isinstance(value, int | float)):
+        yield str(value)
