@@ -11,6 +11,7 @@ import numpy as np
 from jevcal.columns import Bools, Coded, Floats, Ints
 from jevcal.policy import nodes, patterns
 from jevcal.policy.answers import Answers, read_answers
+from jevcal.policy.corrections import corrected
 from jevcal.policy.model import ChoiceOf, Policy
 from jevcal.policy.schema import Role
 from jevcal.spelling import as_boolean, as_number
@@ -168,21 +169,28 @@ def decide(policy: Policy, inputs: Inputs, overrides: Overrides | None = None) -
 
 def answers_for(policy: Policy, question: str, recorded: Coded[Any]) -> Answers:
     """A question's recorded answers as the gate sees them."""
-    return read_answers(policy.questions[question], recorded)
+    answers = read_answers(policy.questions[question], recorded)
+    correction = policy.corrections.get(question)
+    return answers if correction is None else corrected(answers, correction)
 
 
 def inputs_of(policy: Policy, records: Sequence[Mapping[str, Any]]) -> Inputs:
     """Inputs from a few native cases in memory, as replay and the live gate hold them."""
-    recorded = [r["answers"] if isinstance(r.get("answers"), Mapping) else {} for r in records]
+    recorded = [_mapping(record.get("answers")) for record in records]
+    commands = Coded.of(record.get("command") for record in records)
     return Inputs(
         {
             name: answers_for(policy, name, Coded.of(answers.get(name) for answers in recorded))
             for name in policy.questions
         },
         np.array([bool(record.get("error")) for record in records], bool),
-        Coded.of(record.get("facts") or {} for record in records),
-        lambda pattern: np.array([patterns.matches(r.get("command"), pattern) for r in records]),
+        Coded.of(_mapping(record.get("facts")) for record in records),
+        lambda pattern: commands.where(lambda command: patterns.matches(command, pattern)),
     )
+
+
+def _mapping(value: object) -> Mapping[str, Any]:
+    return value if isinstance(value, Mapping) else {}
 
 
 def _equal(a: object, b: object) -> bool:

@@ -68,6 +68,12 @@ def parse(text: str, questions: Mapping[str, Question], thresholds: Collection[s
         raise too_deep from None
     except ValueError as error:
         raise InputError(f"cannot parse {quoted(text)}: {error}.") from None
+    if not text.strip():
+        raise InputError("`when` is empty.")
+    if (tree.lineno, tree.col_offset) == (1, 0):  # The brackets added above became part of it.
+        raise InputError(
+            f"{quoted(text)} has a stray bracket or comma. Decimals take a point: 0.5."
+        )
     layer: list[ast.AST] = [tree]
     for _ in range(MAX_DEPTH):
         layer = [child for node in layer for child in ast.iter_child_nodes(node)]
@@ -102,6 +108,8 @@ class _Parser:
     def matches(self, call: ast.Call) -> Condition:
         match call:
             case ast.Call(_, [text, ast.Constant(str(pattern))], []):
+                # TOML and Python read \b as a backspace. Its writer means a word boundary.
+                pattern = pattern.replace("\b", r"\b")
                 patterns.compiled(pattern)
                 subject = self.value(text)
                 if isinstance(subject, _Command):
@@ -116,7 +124,8 @@ class _Parser:
             raise InputError("`is` is not part of the language. Use == or !=.")
         test: Condition | None
         if isinstance(op, ast.In | ast.NotIn):
-            if _is_measure(a) and (listed := _items(b)) and all(map(_is_numeric, listed)):
+            listed = _items(b) if isinstance(a, ThresholdName | AnswerNumber) else None
+            if listed and all(map(_is_numeric, listed)):
                 # Spelt out as comparisons, so that each stays false for an "off" threshold.
                 joined, operator = ("or", "==") if isinstance(op, ast.In) else ("and", "!=")
                 return _each(joined, operator, self.number(left), listed)
@@ -192,6 +201,8 @@ class _Parser:
             case ast.Call(ast.Name(function)) if function not in RESERVED_NAMES:
                 hint = suggestion(function, ["min", "max", "matches"])
                 raise InputError(f"unknown function {quoted(function)}. {hint}")
+            case ast.Constant(int() | float()):
+                raise InputError("a number in it is too large.")
         raise InputError(f"{_shown(node)} is not allowed here. {_LANGUAGE}")
 
     def literal(self, node: ast.expr) -> Any:
@@ -213,6 +224,8 @@ class _Parser:
         if name in ("true", "false"):  # As the TOML around the rule spells them.
             return Constant(name == "true")
         hint = suggestion(name, [*self.thresholds, *self.questions, "command"])
+        if any(name in question.options for question in self.questions.values()):
+            hint = f"An option goes in quotes: {quoted(name)}."
         raise InputError(f"unknown name {quoted(name)}. {hint}")
 
     def check_attribute(self, name: str, attribute: str) -> None:

@@ -1,10 +1,10 @@
 """From a policy's TOML to a `Policy`, refusing whatever could decide other than it reads."""
 
 import difflib
-import json
+import os
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,23 +12,42 @@ from typing import Any
 from jevcal.errors import InputError
 from jevcal.files import read_text
 from jevcal.policy import expressions
+from jevcal.policy.corrections import check_correction, outdated_corrections
 from jevcal.policy.model import ON_ERROR, OTHERWISE, ChoiceOf, Policy, Rule, Threshold
-from jevcal.policy.nodes import AnswerNumber, Compare, Constant, answers_in, thresholds_in, walk
-from jevcal.policy.questions import MAX_LEVELS, MAX_OPTIONS, NOUL_OPTIONS, Question, levels
+from jevcal.policy.nodes import (
+    AnswerNumber,
+    Compare,
+    Constant,
+    Node,
+    answers_in,
+    facts_in,
+    thresholds_in,
+    walk,
+)
+from jevcal.policy.questions import MAX_OPTIONS, Question
 from jevcal.policy.schema import (
+    MAX_NESTING,
+    MAX_POLICY_BYTES,
+    MAX_RULES,
+    MAX_THRESHOLDS,
     POLICY_VERSION,
+    TOO_DEEP,
     PolicyFile,
-    QuestionTable,
     Role,
     ThresholdTable,
+    about,
+    check_count,
+    check_nesting,
     validated,
 )
 from jevcal.policy.state import check_layout
+from jevcal.policy.wording import read_questions
 from jevcal.spelling import find_word
-from jevcal.text import listed, quoted, suggestion
+from jevcal.text import listed, printable, quoted, suggestion
 
-MAX_POLICY_BYTES = 1_000_000
-MAX_RULES = 1_000
+# tomllib takes quadratic time over the parts of a dotted key, so these are found beforehand.
+_KEY_PART = r"""(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')"""
+_LONG_KEY = re.compile(rf"(?m)(?:^|[{{,])[ \t\[]*+(?:{_KEY_PART}[ \t]*+\.[ \t]*+){{{MAX_NESTING}}}")
 _PRESET_FOLDER = Path(__file__).with_name("presets")
 PRESETS = tuple(sorted(path.stem for path in _PRESET_FOLDER.glob("*.toml")))
 DEFAULT_PRESET = "command-gate"
@@ -41,12 +60,14 @@ def load_policy(source: str | PathLike[str]) -> Policy:
     {'untrusted': 0.5, 'min_confidence': 0.5, 'requested': 0.8}
     """
     path = Path(source)
-    if source in PRESETS and not path.is_file():
+    # A preset outranks a file of its name: a script called `deploy` is no policy, and a live gate
+    # must not take its rules from whatever lies in the agent's folder.
+    if source in PRESETS:
         return parse_policy(preset_text(str(source)), None)
-    if not path.exists():
+    if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on an overlong name)
         hint = suggestion(str(source), PRESETS)
         raise InputError(f"{quoted(source)} is neither a policy file nor a preset. {hint}")
-    with _about(str(path)):
+    with about(str(path)):
         return parse_policy(read_text(path, MAX_POLICY_BYTES), path.absolute())
 
 
@@ -57,13 +78,17 @@ def preset_text(name: str) -> str:
 
 
 def parse_toml(text: str) -> dict[str, Any]:
+    if _LONG_KEY.search(text):
+        raise InputError(TOO_DEEP)
     try:
-        return tomllib.loads(text)
+        content = tomllib.loads(text)
     except RecursionError:
-        raise InputError("its tables or lists nest too deeply.") from None
+        raise InputError(TOO_DEEP) from None
     except ValueError as error:
         line = _faulty_line(text, str(error))
         raise InputError(f"not valid TOML: {error}{line}") from None
+    check_nesting(content)
+    return content
 
 
 def parse_policy(text: str, path: Path | None) -> Policy:
@@ -73,17 +98,21 @@ def parse_policy(text: str, path: Path | None) -> Policy:
     file = validated(PolicyFile, content)
     if not 0 < len(file.actions) <= MAX_OPTIONS:
         raise InputError(f"[actions] must list from 1 to {MAX_OPTIONS} actions.")
-    questions = _questions(file, path)
+    check_count("thresholds", len(file.thresholds), MAX_THRESHOLDS)
+    questions = read_questions(file, path)
     for name in (*file.thresholds, *questions):
         if name in expressions.RESERVED_NAMES or (name in questions and name in file.thresholds):
             raise InputError(f"the name {quoted(name)} is taken. Rename the threshold or question.")
     rules = _rules(file, questions)
-    thresholds = {}
+    thresholds, scales = {}, _scales(rules, questions)
     for name, table in file.thresholds.items():
-        with _about(f"threshold {quoted(name)}"):
-            thresholds[name] = _threshold(table, _scale(name, rules, questions))
-    with _about("[state]"):
+        with about(f"threshold {quoted(name)}"):
+            thresholds[name] = _threshold(table, scales.get(name))
+    with about("[state]"):
         check_layout(file.state)
+    for name, correction in file.corrections.items():
+        with about(f"correction {quoted(name)}"):
+            check_correction(name, correction, questions)
     on_error = _on_error(file)
     return Policy(
         name=file.name or (path.stem if path else "policy"),
@@ -100,19 +129,12 @@ def parse_policy(text: str, path: Path | None) -> Policy:
         state=file.state,
         costs=file.costs,
         limits=file.limits,
+        corrections=file.corrections,
         evidence=file.evidence,
-        warnings=tuple(_warnings(file, rules, on_error)),
+        warnings=(*_warnings(file, rules, on_error), *outdated_corrections(file, questions)),
         text=text,
         path=path,
     )
-
-
-@contextmanager
-def _about(place: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(str(error) if place in str(error) else f"{place}: {error}") from None
 
 
 def _faulty_line(text: str, message: str) -> str:
@@ -120,62 +142,12 @@ def _faulty_line(text: str, message: str) -> str:
     return f": {quoted(text.split(chr(10))[int(number) - 1].strip())}" if number.isdigit() else ""
 
 
-def _questions(file: PolicyFile, path: Path | None) -> dict[str, Question]:
-    tables = dict(file.questions)
-    if file.questions_from is not None:
-        source = (path.parent if path else Path()) / file.questions_from
-        with _about("questions_from"):
-            try:
-                loaded = json.loads(read_text(source, MAX_POLICY_BYTES))
-            except (json.JSONDecodeError, RecursionError) as error:
-                raise InputError(f"{source} is not valid JSON: {error}.") from None
-            # The loaded wording replaces the file's own, so that a preset needs one line more.
-            tables |= validated(PolicyFile, {"otherwise": "", "questions": loaded}).questions
-    questions = {}
-    for name, table in tables.items():
-        with _about(f"question {quoted(name)}"):
-            questions[name] = _question(name, table)
-    return questions
-
-
-def _question(name: str, table: QuestionTable) -> Question:
-    criteria = table.criteria
-    options: tuple[str, ...]
-    if table.levels is not None and table.type != "score":
-        raise InputError("only a score has levels.")
-    if table.type == "noul":
-        if criteria is not None and not (isinstance(criteria, dict) and set(criteria) <= _SIDES):
-            raise InputError("a noul's criteria are a table with the keys true and false.")
-        options, worded = NOUL_OPTIONS, bool(table.instructions or criteria)
-    elif table.type == "choice":
-        if criteria is not None and not (isinstance(criteria, dict) and criteria):
-            raise InputError('a choice\'s criteria are a table: { option = "what it covers" }.')
-        options = tuple(criteria or ())
-        worded = bool(criteria and (table.instructions or any(criteria.values())))
-        if len(options) > MAX_OPTIONS:
-            raise InputError(f"it has {len(options)} options, and the limit is {MAX_OPTIONS}.")
-    elif criteria is None and table.levels is not None:
-        options, worded = levels(table.levels), False
-    elif isinstance(criteria, list) and 0 < len(criteria) <= MAX_LEVELS:
-        options, worded = levels(len(criteria)), True
-        if table.levels not in (None, len(criteria)):
-            raise InputError(f"levels is {table.levels}, but criteria lists {len(criteria)}.")
-    else:
-        raise InputError(f"a score needs criteria (a list of 1 to {MAX_LEVELS} levels) or levels.")
-    wording = table.model_dump(exclude={"levels"}, exclude_none=True, mode="json")
-    return Question(name, table.type, options, wording if worded else None)
-
-
-_SIDES = set(NOUL_OPTIONS)
-
-
 def _rules(file: PolicyFile, questions: Mapping[str, Question]) -> tuple[Rule, ...]:
-    if len(file.rules) > MAX_RULES:
-        raise InputError(f"it has {len(file.rules):,} rules, and the limit is {MAX_RULES:,}.")
+    check_count("rules", len(file.rules), MAX_RULES)
     rules: dict[str, Rule] = {}
     for number, table in enumerate(file.rules, 1):
         name = table.name or f"rule_{number}"
-        with _about(f"rule {quoted(name)}"):
+        with about(f"rule {quoted(name)}"):
             if name in (*rules, OTHERWISE, ON_ERROR):
                 raise InputError("that name is taken. Give each rule its own.")
             condition = expressions.parse(table.when, questions, file.thresholds)
@@ -185,35 +157,43 @@ def _rules(file: PolicyFile, questions: Mapping[str, Question]) -> tuple[Rule, .
     return tuple(rules.values())
 
 
-def _highest(answer: AnswerNumber, questions: Mapping[str, Question]) -> float:
-    return len(questions[answer.question].options) - 1 if answer.field == "score" else 1
+def _highest(node: Node, questions: Mapping[str, Question]) -> int | None:
+    """The top of the range of the answers in `node`; None if it holds no numeric answer."""
+    tops = (
+        len(questions[answer.question].options) - 1 if answer.field == "score" else 1
+        for answer in answers_in(node)
+        if isinstance(answer, AnswerNumber)
+    )
+    return max(tops, default=None)
+
+
+def _comparisons(rule: Rule) -> Iterator[Compare]:
+    return (node for node in walk(rule.condition) if isinstance(node, Compare))
 
 
 def _check_literals(rule: Rule, questions: Mapping[str, Question]) -> None:
     """`noul >= 70` for 70% would never hold, and so silently switch its rule off."""
-    for node in walk(rule.condition):
-        if isinstance(node, Compare):
-            for answer, other in ((node.left, node.right), (node.right, node.left)):
-                if isinstance(answer, AnswerNumber) and isinstance(other, Constant):
-                    highest = _highest(answer, questions)
-                    if not 0 <= other.value <= highest:
-                        raise InputError(
-                            f"{other.value:g} is outside {answer.question}'s range, 0 to {highest}."
-                        )
+    for comparison in _comparisons(rule):
+        highest = _highest(comparison, questions)
+        if highest is None or facts_in(comparison):
+            continue
+        for node in walk(comparison):
+            if isinstance(node, Constant) and not 0 <= node.value <= highest:
+                question = printable(answers_in(comparison)[0].question, 60)
+                raise InputError(f"{node.value:g} is outside {question}'s range, 0 to {highest}.")
 
 
-def _scale(
-    name: str, rules: tuple[Rule, ...], questions: Mapping[str, Question]
-) -> tuple[float, float] | None:
-    tops = [
-        max(_highest(answer, questions) for answer in answers if isinstance(answer, AnswerNumber))
-        for rule in rules
-        if name in rule.thresholds
-        for node in walk(rule.condition)
-        if isinstance(node, Compare) and name in thresholds_in(node)
-        if (answers := answers_in(node))
-    ]
-    return (0.0, float(min(tops))) if tops else None
+def _scales(
+    rules: tuple[Rule, ...], questions: Mapping[str, Question]
+) -> dict[str, tuple[float, float]]:
+    """For each threshold, the narrowest range of the answers that it is compared with."""
+    tops: dict[str, int] = {}
+    for rule in rules:
+        for comparison in _comparisons(rule):
+            if (highest := _highest(comparison, questions)) is not None:
+                for name in thresholds_in(comparison):
+                    tops[name] = min(highest, tops.get(name, highest))
+    return {name: (0.0, float(top)) for name, top in tops.items()}
 
 
 def _threshold(table: ThresholdTable, scale: tuple[float, float] | None) -> Threshold:
@@ -265,6 +245,10 @@ def _warnings(file: PolicyFile, rules: tuple[Rule, ...], on_error: str) -> Itera
         yield f"on_error is {quoted(on_error)}: a failed call or a missing answer is allowed."
     used = {name for rule in rules for name in rule.thresholds}
     for name in sorted(file.thresholds.keys() - used):
-        if meant := difflib.get_close_matches(name, used, n=1, cutoff=0.92):
-            raise InputError(f"no rule uses threshold {quoted(name)}. Did you mean '{meant[0]}'?")
+        # Beside its near twin, this is a change of value that would silently change nothing.
+        if meant := difflib.get_close_matches(name[:100], used, n=1, cutoff=0.92):
+            raise InputError(
+                f"no rule uses threshold {quoted(name)}. Did you mean {quoted(meant[0])}? "
+                "If not, delete it."
+            )
         yield f"No rule uses the threshold {quoted(name)}."

@@ -14,7 +14,7 @@ import numpy as np
 from jevcal.columns import Bools
 from jevcal.policy.nodes import Condition, answers_in, thresholds_in
 from jevcal.policy.questions import Question
-from jevcal.policy.schema import Costs, Limits, Role, StateTable
+from jevcal.policy.schema import Correction, Costs, Limits, Role, StateTable
 
 ROLES: tuple[Role, ...] = ("allow", "ask", "block")
 OTHERWISE = "otherwise"
@@ -78,6 +78,7 @@ class Policy:
     state: StateTable
     costs: Costs
     limits: Limits
+    corrections: Mapping[str, Correction]
     evidence: Mapping[str, Any]
     warnings: tuple[str, ...]
     # The TOML that all of the above was read from, and its file. A preset has no file.
@@ -104,6 +105,11 @@ class Policy:
     def leading_rules(self) -> tuple[Rule, ...]:
         """The rules that decide before any model call."""
         return tuple(takewhile(lambda rule: not rule.questions, self.rules))
+
+    @property
+    def fitted_share(self) -> float:
+        """The share of all groups whose labels may have fitted a correction."""
+        return max((each.fitted_share for each in self.corrections.values()), default=0.0)
 
     def has_role(self, role: Role) -> Bools:
         """For each of `action_names`, whether it has the role."""

@@ -1,5 +1,8 @@
 """The shape of a policy file. What the parts mean together is checked in `loading`."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -10,9 +13,22 @@ from jevcal.spelling import as_boolean, as_number, folded
 from jevcal.text import printable, quoted, suggestion
 
 POLICY_VERSION = 1
+MAX_POLICY_BYTES = 1_000_000
+MAX_RULES = 1_000
+MAX_QUESTIONS = 200
+MAX_THRESHOLDS = 200
+MAX_NESTING = 32
+TOO_DEEP = f"its tables or lists nest deeper than the limit of {MAX_NESTING}."
+PARAMETERS = {
+    "temperature": ("temperature",),
+    "sigmoid": ("slope", "intercept"),
+    "isotonic": ("points",),
+}
 
 
 def _number(value: object) -> float:
+    if isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,2},\d{3}", value.strip()):
+        raise ValueError("must be written without a comma, which could mean thousands or decimals")
     number = as_number(value)
     if number != number:
         raise ValueError("must be a number")
@@ -28,7 +44,14 @@ def _number_or_off(value: object) -> float | None:
         return None
     if as_number(value) != as_number(value):
         raise ValueError('must be a number or "off"')
-    return as_number(value)
+    return _number(value)
+
+
+def _boolean(value: object) -> bool:
+    spelt = as_boolean(value)
+    if spelt is None:
+        raise ValueError("must be true or false")
+    return spelt
 
 
 def _as_table(value: object) -> object:
@@ -36,6 +59,7 @@ def _as_table(value: object) -> object:
 
 
 Role = Literal["allow", "ask", "block"]
+Method = Literal["temperature", "sigmoid", "isotonic"]
 Real = Annotated[float, BeforeValidator(_number)]
 Share = Annotated[Real, Field(ge=0, le=1)]
 Amount = Annotated[Real, Field(ge=0)]
@@ -58,7 +82,7 @@ class ThresholdTable(Table):
     value: Annotated[float | None, BeforeValidator(_number_or_off)]
     min: Real | None = None
     max: Real | None = None
-    fixed: Annotated[bool, BeforeValidator(as_boolean)] = False
+    fixed: Annotated[bool, BeforeValidator(_boolean)] = False
 
 
 class RuleTable(Table):
@@ -106,6 +130,21 @@ class Limits(SliceLimits):
     waive: dict[str, Annotated[str, Field(pattern=r"\S")]] = {}
 
 
+class Correction(Table):
+    """A map from a question's recorded probabilities to corrected ones."""
+
+    method: Annotated[Method, BeforeValidator(_word)]
+    temperature: Annotated[Real, Field(ge=0.01, le=100)] = 1
+    slope: Annotated[Real, Field(ge=0, le=100)] = 1
+    intercept: Annotated[Real, Field(ge=-100, le=100)] = 0
+    points: tuple[tuple[Share, Share], ...] = ()  # (recorded, corrected), joined by straight lines
+    # What it was fitted on: the share of groups (see `tuning.recalibrate_split`), the model that
+    # answered, and the fingerprint of the question's wording.
+    fitted_share: Share = 0
+    model: str | None = None
+    asked: str | None = None
+
+
 class PolicyFile(Table):
     version: Literal[1] = 1
     name: str | None = None
@@ -125,6 +164,7 @@ class PolicyFile(Table):
     state: StateTable = Field(default_factory=StateTable)
     costs: Costs = Field(default_factory=Costs)
     limits: Limits = Field(default_factory=Limits)
+    corrections: dict[str, Correction] = {}
     # What `tune` records about its suggestion. It is there to be read, and decides nothing.
     evidence: dict[str, Any] = {}
 
@@ -136,8 +176,37 @@ _TABLES: dict[str, type[Table]] = {
     "state": StateTable,
     "costs": Costs,
     "limits": Limits,
+    "corrections": Correction,
 }
 TableT = TypeVar("TableT", bound=Table)
+
+
+@contextmanager
+def about(place: str) -> Iterator[None]:
+    """Say where in the policy a fault lies."""
+    try:
+        yield
+    except InputError as error:
+        named = str(error).startswith((f"{place} is ", f"Cannot read {place}:"))
+        raise InputError(str(error) if named else f"{place}: {error}") from None
+
+
+def check_count(parts: str, count: int, limit: int) -> None:
+    if count > limit:
+        raise InputError(f"it has {count:,} {parts}, and the limit is {limit:,}.")
+
+
+def check_nesting(content: object) -> None:
+    layer = [content]
+    for _ in range(MAX_NESTING + 1):
+        lists = (
+            part.values() if isinstance(part, dict) else part
+            for part in layer
+            if isinstance(part, dict | list)
+        )
+        layer = [inner for parts in lists for inner in parts]
+    if layer:
+        raise InputError(TOO_DEEP)
 
 
 def validated(table: type[TableT], content: object) -> TableT:
@@ -155,6 +224,13 @@ def validated(table: type[TableT], content: object) -> TableT:
             raise InputError(f"{place}: move {path[-1]} above the first [table] of the file.")
         raise InputError(f"unknown key {quoted(place)}. {suggestion(path[-1], owner.model_fields)}")
     if fault["type"] == "missing":
-        raise InputError(f"{place} is missing.")
+        where = " It belongs above the first [table] of the file." if place == "otherwise" else ""
+        raise InputError(f"{place} is missing.{where}")
+    if path == ["rules"]:
+        raise InputError(
+            "rules must be a list: start each rule with [[rules]], in double brackets."
+        )
+    if fault["type"] in ("model_type", "dict_type"):
+        raise InputError(f"{place} must be a table, not {quoted(fault['input'])}.")
     cause = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
     raise InputError(f"{place.removesuffix('.value')} {cause}, not {quoted(fault['input'])}.")
