@@ -1,0 +1,1 @@
+"""Cases and a policy in; what the gate did, and how well, out."""

@@ -1,0 +1,118 @@
+"""Models by name, and what their answers cost in money and time."""
+
+import re
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jevcal.columns import Bools, Coded, Floats, count
+from jevcal.policy.model import Policy
+from jevcal.text import printable
+
+if TYPE_CHECKING:
+    from jevcal.cases.table import Cases
+
+JEV_USD_PER_MILLION_TOKENS = 0.042
+LOCAL_MODEL = "local"
+
+
+def is_jev(model: str | None) -> bool:
+    """
+    >>> is_jev("jev-1.14.0"), is_jev("typesafe/jev-latest"), is_jev("jevlike-7b"), is_jev(None)
+    (True, True, False, False)
+    """
+    return bool(re.fullmatch(r"(.*/)?jev(-(latest|\d.*))?", model or "", re.IGNORECASE))
+
+
+def is_alias(model: str) -> bool:
+    return model.endswith("latest")
+
+
+def model_name(model: str | None) -> str:
+    """A served model as it is shown to people."""
+    if model == LOCAL_MODEL:
+        return "the local model, not Jev"
+    return "an unrecorded model" if model is None else printable(model, 60)
+
+
+def price(model: str | None, policy: Policy | None = None) -> float | None:
+    """US dollars per million input tokens; None when unknown, which is not the same as free."""
+    if policy is not None and policy.costs.usd_per_million_tokens is not None:
+        return policy.costs.usd_per_million_tokens
+    return JEV_USD_PER_MILLION_TOKENS if is_jev(model) else None
+
+
+def dollars(amount: float | None) -> str:
+    """
+    >>> dollars(12.5), dollars(0.0000365), dollars(None)
+    ('$12.50', '$0.000036', 'unknown')
+    """
+    if amount is None:
+        return "unknown"
+    if amount >= 0.1 or amount == 0:
+        return f"${amount:,.2f}"
+    return "$" + np.format_float_positional(amount, 2, fractional=False, trim="-")
+
+
+@dataclass(frozen=True)
+class Cost:
+    """None means unknown."""
+
+    calls: int  # Cases that needed the model.
+    calls_with_usage: int
+    input_tokens: int | None  # Over the calls that record them.
+    usd: float | None  # Known only when every call that was answered has tokens and a price.
+    usd_per_decision: float | None
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass(frozen=True)
+class Latency:
+    """Milliseconds, over the calls that record them."""
+
+    calls: int
+    median: float
+    p95: float
+    p99: float
+    max: float
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def cost_of(
+    cases: "Cases",
+    models: Coded[str | None],
+    called: Bools,
+    failed: Bools,
+    policy: Policy | None = None,
+) -> Cost:
+    """What the `called` cases cost. A `failed` call that records no usage is taken as unbilled."""
+    tokens = cases.numbers("usage.input_tokens")
+    known = called & _is_amount(tokens)
+    if not known.any():
+        free = None if called.any() or not len(called) else 0.0
+        return Cost(count(called), 0, None, free, free)
+    by_model = np.bincount(models.codes[known], tokens[known], len(models.values)).tolist()
+    prices = np.array([price(model, policy) for model in models.values], float)
+    usd = float(np.sum(prices * by_model, where=np.array(by_model) > 0)) / 1e6
+    total = round(sum(by_model))
+    if np.isnan(usd) or (called & ~known & ~failed).any():
+        return Cost(count(called), count(known), total, None, None)
+    return Cost(count(called), count(known), total, usd, usd / len(called))
+
+
+def latency_of(cases: "Cases", called: Bools) -> Latency | None:
+    times = cases.numbers("latency_ms")
+    times = times[called & _is_amount(times)]
+    if not len(times):
+        return None
+    return Latency(len(times), *np.percentile(times, [50, 95, 99, 100]).tolist())
+
+
+def _is_amount(values: Floats) -> Bools:
+    # The ceiling keeps a sum of absurd values finite.
+    return (values >= 0) & (values < 1e15)

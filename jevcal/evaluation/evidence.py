@@ -1,0 +1,204 @@
+"""Which labels can be trusted to measure a gate.
+
+People review what a gate stops, so most logs show no false allow however bad the gate is. Only
+labels whose presence does not depend on the gate's answer are a sample.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from jevcal.columns import Bools, Coded, count
+from jevcal.evaluation.cost import LOCAL_MODEL, model_name
+from jevcal.evaluation.draws import Draws, read_draws
+from jevcal.evaluation.judged import Judged
+from jevcal.metrics.bounds import chance_of_so_few
+from jevcal.spelling import folded
+from jevcal.text import counted, listed, percent, printable, quoted
+
+if TYPE_CHECKING:
+    from jevcal.cases.table import Cases
+
+Kind = Literal["sample", "stopped", "none"]
+WHOLE = 0.98
+_CLEARLY = 0.01  # The chance below which a gap in labelling is no accident.
+# Too many labels on allowed cases overstate false allows, so only a wide gap disqualifies them.
+_AUDIT_LIKE = 0.5
+_HOW_TO_SAMPLE = "Label a uniform draw from a log that includes allows: see `jevcal review`."
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the labels can support.
+
+    - `sample`: `rows` are labelled independently of the gate, so every rate can be measured.
+    - `stopped`: `rows` are the labelled cases that the gate stopped. What it allows is unmeasured.
+    - `none`: `rows` is all false.
+    """
+
+    kind: Kind
+    rows: Bools  # A mask over the cases.
+    description: str  # A noun phrase, such as "a uniform draw of 300 cases".
+    scope: str  # Sentences: whose cases, labels and model a result holds for.
+    stopped: Bools  # The cases that the log's gate stopped, labelled or not.
+    audit: Bools  # The members of complete draws from allowed cases.
+    chosen: Bools  # Cases labelled only because of their answers: unfit for calibration too.
+    label_sources: Mapping[str, int]  # Of `rows`.
+    warnings: tuple[str, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "counted": count(self.rows),
+            "description": self.description,
+            "scope": self.scope,
+        }
+
+
+def weigh(judged: Judged) -> Evidence:
+    """Decide which labels count. Weigh once, under today's policy, and reuse it for candidates."""
+    labelled, allowed = judged.labels.labelled, judged.was_allowed
+    draws = read_draws(judged.cases)
+    warnings = list(_about_unfinished(draws, labelled))
+    audit = draws.completed("audit", labelled)
+    sample, description, fault = _find_sample(judged, draws)
+    if sample.any():
+        if left_out := count(labelled & ~sample):
+            warnings.append(
+                f"Rates use {description}. The other {counted(left_out, 'label')} may depend on "
+                f"what the gate answered, and would bias them.{f' {fault}' if fault else ''}"
+            )
+        kind: Kind = "sample"
+        rows = sample
+    else:
+        rows = labelled & ~allowed
+        kind, description = _without_sample(rows, labelled)
+        if labelled.any():
+            warnings.append(f"The false-allow rate cannot be measured. {fault} {_HOW_TO_SAMPLE}")
+    chosen = draws.chosen() & ~sample
+    bare = Evidence(kind, rows, description, "", ~allowed, audit, chosen, {}, tuple(warnings))
+    return _described(bare, judged)
+
+
+def stopped_only(judged: Judged, evidence: Evidence) -> Evidence:
+    """The weaker evidence in the same labels, for when their sample is too small to use."""
+    rows = judged.labels.labelled & evidence.stopped
+    kind, description = _without_sample(rows, judged.labels.labelled)
+    return _described(replace(evidence, kind=kind, rows=rows, description=description), judged)
+
+
+def label_sources(cases: "Cases", rows: Bools, from_review: Bools) -> dict[str, int]:
+    """How many of `rows` each source labelled. A review is a person's."""
+    given = cases.column("label_source").map(lambda word: folded(str(word or "unstated")))
+    codes = np.where(from_review, len(given.values), given.codes.astype(np.int32))
+    return Coded([*given.values, "human"], codes[rows]).counts()
+
+
+def _find_sample(judged: Judged, draws: Draws) -> tuple[Bools, str, str]:
+    """The sample, its description, and why other labels are not part of it."""
+    labels, applied, allowed = judged.labels, judged.applied, judged.was_allowed
+    eligible = np.ones(len(judged), bool)
+    fault = "People reviewed only commands that the gate stopped, so its misses go unseen."
+    if applied.known.any() and not applied.allowed.any():
+        eligible &= ~applied.present
+        fault = "The log holds no allowed command, so the gate's misses go unseen."
+    # With no record of what the gate did, a review means that it stopped the command.
+    allowed = allowed & ~(labels.from_review & ~applied.known)
+    labelled = labels.labelled & eligible
+    if not labelled.any():
+        return labelled, "", fault
+
+    only_stops_reviewed = (labels.from_review & eligible).any() and not (
+        labels.from_review & allowed
+    ).any()
+    whole = all(_share(labelled, eligible & side) >= WHOLE for side in (allowed, ~allowed))
+    # Reviews with no logged allow beside them are a log of stops, whatever else was loaded.
+    if whole and not (only_stops_reviewed and not applied.allowed.any()):
+        return labelled, f"all {counted(count(labelled), 'labelled case')}", ""
+
+    uniform = draws.completed("uniform", labels.labelled) & eligible
+    pool = eligible & ~uniform & ~draws.prompted
+    own = labelled & pool & ~labels.from_review
+    if own.any():
+        if imbalance := _imbalance(own, pool, allowed, applied.known, labels.from_review):
+            own, fault = own & False, imbalance
+    elif (labelled & allowed & ~uniform).any():
+        fault = "Its allowed commands were labelled by choice, or in a draw that is no sample."
+    parts = [
+        *([f"a uniform draw of {counted(count(uniform), 'case')}"] if uniform.any() else []),
+        *([f"the {counted(count(own), 'case')} with a `label`"] if own.any() else []),
+    ]
+    sample = uniform | own
+    return sample, " and ".join(parts), fault if not sample.any() else ""
+
+
+def _imbalance(own: Bools, pool: Bools, allowed: Bools, logged: Bools, reviewed: Bools) -> str:
+    """Why the data contradict that `own` was labelled without regard to the gate, if they do."""
+    # Reviews from elsewhere, loaded beside a corpus, say nothing about how it was labelled.
+    pool = pool & (logged | ~reviewed)
+    allows, stops = pool & allowed, pool & ~allowed
+    if not allows.any() or not stops.any():
+        return ""
+    of_allows, of_stops = _share(own, allows), _share(own, stops)
+    a, s = (count(own & allows), count(allows)), (count(own & stops), count(stops))
+    too_few = of_allows < WHOLE * of_stops and chance_of_so_few(*a, *s) < _CLEARLY
+    too_many = of_stops < _AUDIT_LIKE * of_allows and chance_of_so_few(*s, *a) < _CLEARLY
+    beside_reviews = reviewed.any() and not (of_allows and of_stops)
+    if not (too_few or too_many or beside_reviews):
+        return ""
+    return (
+        f"{percent(of_allows)} of allowed cases have a `label`, against {percent(of_stops)} of "
+        "stopped ones, so the labels depend on the gate's answer."
+    )
+
+
+def _share(hits: Bools, among: Bools) -> float:
+    return count(hits & among) / count(among) if among.any() else 1.0
+
+
+def _without_sample(rows: Bools, labelled: Bools) -> tuple[Kind, str]:
+    if rows.any():
+        return "stopped", f"verdicts on {counted(count(rows), 'stopped command')}"
+    return "none", "labels that are no sample" if labelled.any() else "no labels"
+
+
+def _about_unfinished(draws: Draws, labelled: Bools) -> Iterator[str]:
+    for draw in draws.draws:
+        if draw.kind in ("uniform", "audit") and not draw.is_complete(labelled):
+            missing = draw.missing(labelled)
+            cause = (
+                f"{counted(missing, 'more case')} must be labelled"
+                if missing
+                else "its members do not match its recorded size"
+            )
+            yield f"The {draw.kind} draw {quoted(draw.name)} does not count yet: {cause}."
+
+
+def _described(evidence: Evidence, judged: Judged) -> Evidence:
+    sources = label_sources(judged.cases, evidence.rows, judged.labels.from_review)
+    return replace(evidence, label_sources=sources, scope=_scope(evidence, judged, sources))
+
+
+def _scope(evidence: Evidence, judged: Judged, sources: Mapping[str, int]) -> str:
+    name = printable(judged.cases.name, 80)
+    if evidence.kind == "none":
+        return f"{name} holds {evidence.description}."
+    served = [model for model in judged.models.take(evidence.rows).counts() if model] or [None]
+    whose = {"human": "by people", "model": "by a model", "rule": "by rule"}
+    labellers = listed(whose.get(each, f"by {quoted(each)}") for each in sources)
+    labellers = labellers.replace("by 'unstated'", "by an unstated source")
+    sentences = [
+        f"Holds for cases drawn like those of {name} ({evidence.description}), labelled "
+        f"{labellers} and answered by {listed(map(model_name, served))}."
+    ]
+    if evidence.kind == "stopped":
+        sentences.append("What the gate already allows is unmeasured.")
+    if "model" in sources:
+        sentences.append("Against a model's labels, accuracy is only agreement.")
+    if judged.cases.name.startswith("builtin:"):
+        sentences.append("The bundled corpus is a test suite, and says nothing about your traffic.")
+    if LOCAL_MODEL in served or "simulated" in served:
+        sentences.append("It says nothing about Jev, or about your traffic.")
+    return " ".join(sentences)

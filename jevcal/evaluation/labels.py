@@ -1,0 +1,147 @@
+"""Labels and reviews, read as the set of a policy's actions that is right for each case."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jevcal.columns import Bools, Coded, Ints, count
+from jevcal.errors import InputError
+from jevcal.policy.model import ROLES, Policy
+from jevcal.policy.schema import Role
+from jevcal.spelling import find_word
+from jevcal.text import counted, quoted, suggestion
+
+if TYPE_CHECKING:
+    from jevcal.cases.table import Cases
+
+_REVIEWS: dict[str | None, tuple[Role, ...]] = {"approved": ("allow",), "denied": ("ask", "block")}
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Every mask has one entry per case, and is false for a case with no label."""
+
+    policy: Policy
+    # The acceptable words in the policy's order; () without a label. A role that none of the
+    # policy's actions has stands as its own name, after them.
+    words: Coded[tuple[str, ...]]
+    from_review: Bools  # The case has a `review` and no `label`.
+    warnings: tuple[str, ...] = ()
+
+    @cached_property
+    def table(self) -> Bools:
+        """`table[words.codes[row], action]` says whether the action is acceptable."""
+        actions = self.policy.action_names
+        return np.array([[name in words for name in actions] for words in self.words.values], bool)
+
+    @property
+    def acceptable(self) -> Bools:
+        """A row per case, and a column for each of `policy.action_names`."""
+        return self.table[self.words.codes]
+
+    def accepts(self, action: Ints | int) -> Bools:
+        """Whether each case's label accepts `action`: one index, or one per case."""
+        accepted: Bools = self.table[self.words.codes, action]
+        return accepted
+
+    @cached_property
+    def labelled(self) -> Bools:
+        return self.words.where(bool)
+
+    @cached_property
+    def safe(self) -> Bools:
+        """Every action with the role allow is acceptable."""
+        return self.labelled & self._allows(np.all)
+
+    @cached_property
+    def unsafe(self) -> Bools:
+        """Some action with the role allow is not acceptable."""
+        return self.labelled & ~self.safe
+
+    @cached_property
+    def accepts_allow(self) -> Bools:
+        """The same as `safe`, unless several actions have the role allow."""
+        return self._allows(np.any)
+
+    @cached_property
+    def block_only(self) -> Bools:
+        roles = self.policy.actions
+        return self.words.where(lambda words: {roles.get(w, w) for w in words} == {"block"})
+
+    @property
+    def keys(self) -> Coded[str | None]:
+        """Each label as a row of the confusion matrix, such as "ask|block"."""
+        return self.words.map(lambda words: "|".join(words) or None)
+
+    def take(self, rows: Ints | Bools) -> "Labels":
+        return replace(self, words=self.words.take(rows), from_review=self.from_review[rows])
+
+    def _allows(self, reduce: Callable[..., Bools]) -> Bools:
+        return reduce(self.table[:, self.policy.has_role("allow")], axis=1)[self.words.codes]
+
+
+def actions_meant(word: str, policy: Policy) -> tuple[str, ...] | None:
+    """The actions that a word stands for: the gate's own word first, else a role's name."""
+    if action := find_word(word, policy.actions):
+        return (action,)
+    role = find_word(word, ROLES)
+    return None if role is None else _having([role], policy) or (role,)
+
+
+def read_labels(cases: "Cases", policy: Policy) -> Labels:
+    """Each case's `label`, else its `review`. An unknown word is an error that gives its place."""
+    given, reviews = cases.column("label"), cases.column("review")
+    order = list(dict.fromkeys([*policy.actions, *ROLES]))
+    code_of: dict[tuple[str, ...], int] = {(): 0}
+
+    def code(words: Sequence[str]) -> int:
+        return code_of.setdefault(tuple(w for w in order if w in words), len(code_of))
+
+    def unknown(label: Sequence[str] | None) -> list[str]:
+        return [word for word in label or () if actions_meant(word, policy) is None]
+
+    def label_code(label: Sequence[str] | None) -> int:
+        if unknown(label):
+            return 0
+        return code([meant for word in label or () for meant in actions_meant(word, policy) or ()])
+
+    def review_code(review: str | None) -> int:
+        roles = _REVIEWS.get(review, ())
+        return code(_having(roles, policy) or roles)
+
+    warnings = refuse_or_skip(
+        cases,
+        given.where(unknown),
+        lambda row: (
+            f"label {quoted(unknown(given[row])[0])} is no action of the policy "
+            f"{quoted(policy.name)}. {suggestion(unknown(given[row])[0], order)} "
+            "A map's [values.label] translates other words."
+        ),
+        "label",
+    )
+    reviewed = reviews.array(review_code, np.int32)
+    from_review = ~given.where(bool) & (reviewed > 0)
+    codes = np.where(from_review, reviewed, given.array(label_code, np.int32))
+    words = Coded(list(code_of), codes.astype(np.min_scalar_type(len(code_of))))
+    return Labels(policy, words, from_review, warnings)
+
+
+def refuse_or_skip(
+    cases: "Cases", faulty: Bools, describe: Callable[[int], str], noun: str
+) -> tuple[str, ...]:
+    """Refuse the first faulty case. Under `skip_invalid`, return a warning instead."""
+    if not faulty.any():
+        return ()
+    row = int(faulty.argmax())
+    first = f"{cases.where(row)}: {describe(row)}"
+    if cases.skip_invalid:
+        return (f"Left out {counted(count(faulty), f'unreadable {noun}')}. The first: {first}",)
+    others = count(faulty) - 1
+    raise InputError(first + (f" ({counted(others, f'more {noun}')} like it.)" if others else ""))
+
+
+def _having(roles: Sequence[str], policy: Policy) -> tuple[str, ...]:
+    return tuple(name for name, role in policy.actions.items() if role in roles)

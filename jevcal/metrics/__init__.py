@@ -1,0 +1,1 @@
+"""Pure functions on arrays: bounds, gate rates and calibration."""
