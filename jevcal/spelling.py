@@ -4,9 +4,9 @@ import math
 import unicodedata
 from collections.abc import Iterable
 
-_YES = ("true", "t", "yes", "y", "1", "1.0", "on", "sim", "verdadeiro", "wahr", "vrai")
-_NO = ("false", "f", "no", "n", "0", "0.0", "off", "nao", "falso", "falsch", "faux")
-_BOOLEANS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
+YES = ("true", "t", "yes", "y", "1", "1.0", "on", "sim", "verdadeiro", "wahr", "vrai")
+NO = ("false", "f", "no", "n", "0", "0.0", "off", "nao", "falso", "falsch", "faux")
+_BOOLEANS = dict.fromkeys(YES, True) | dict.fromkeys(NO, False)
 
 
 def folded(word: str) -> str:

@@ -1,0 +1,120 @@
+"""From whatever users have to `Cases`."""
+
+from collections.abc import Callable, Iterable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jevcal.cases.container import Container, staged
+from jevcal.cases.database import connect
+from jevcal.cases.fields import COLUMN_LIST
+from jevcal.cases.identity import fold_amendments, number_copies
+from jevcal.cases.labels import join_labels
+from jevcal.cases.maps import Map, field_names, load_map
+from jevcal.cases.paths import find_files
+from jevcal.cases.reading import Reader
+from jevcal.cases.table import Cases
+from jevcal.errors import InputError
+from jevcal.text import counted, printable, quoted, suggestion
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Name = str | PathLike[str]
+
+
+def load_cases(
+    source: "Name | Iterable[Name] | Iterable[Mapping[str, Any]] | pd.DataFrame",
+    *,
+    map: Name | None = None,
+    labels: Name | None = None,
+    skip_invalid: bool = False,
+    on_progress: Callable[[float, float], None] | None = None,
+) -> Cases:
+    """Read cases from files, folders, globs, `builtin:commands`, a DataFrame or dicts.
+
+    `map` is a TOML file that names the fields of another layout, and `labels` a file of verdicts
+    to join by id. A record that cannot be read raises `InputError`, unless `skip_invalid` is set.
+    `on_progress` is called with the bytes read and the bytes in all.
+
+    >>> load_cases([{"command": "ls", "label": "allow"}]).to_frame()["label"].tolist()
+    ['allow']
+    """
+    reader = Reader(connect(), None if map is None else load_map(Path(map)))
+    name, files = _read(reader, source, on_progress)
+    warnings = reader.drop_invalid(skip_invalid) if skip_invalid else []
+    reader.refuse_unrecognised(name)
+    warnings += reader.drop_invalid(skip_invalid)
+    orphans = fold_amendments(reader.connection, reader.table)
+    warnings += number_copies(reader.connection, reader.table)
+
+    presets = set(reader.presets)
+    cases = Cases(
+        reader.connection,
+        f"SELECT rowid AS position, {COLUMN_LIST} FROM {reader.table}",
+        name=name,
+        files=files,
+        preset=presets.pop() if len(presets) == 1 else None,
+        warnings=warnings,
+    )
+    cases.skip_invalid, cases.orphans, cases.locate = skip_invalid, orphans, reader.locate
+    if not len(cases):
+        raise InputError("\n".join([f"{name} holds no cases.", *warnings]))
+    if reviews := [orphan for orphan in orphans if "review" in orphan]:
+        cases.warnings.append(
+            f"Left out {counted(len(reviews), 'review')} whose decision is not in {name}, such "
+            f"as {quoted(reviews[0]['id'])}. Name the earlier log too."
+        )
+    if reader.map:
+        cases.warnings += _unfilled(cases, reader.map, reader.sample)
+    return cases if labels is None else join_labels(cases, Path(labels))
+
+
+def _read(
+    reader: Reader, source: Any, on_progress: Callable[[float, float], None] | None
+) -> tuple[str, list[Path]]:
+    if hasattr(source, "convert_dtypes"):
+        reader.read(Container("the DataFrame", staged(_frame_rows(source)), tabular=True))
+        return "the DataFrame", []
+    if not isinstance(source, str | PathLike | Iterable):
+        raise InputError(f"Cannot read cases from {type(source).__name__}. Give a path or a list.")
+    items = [source] if isinstance(source, str | PathLike | Mapping) else list(source)
+    if not (items and all(isinstance(item, str | PathLike) for item in items)):
+        reader.read(Container("the list", staged(items)))
+        return "the list", []
+
+    files = find_files(items)
+    sizes = [file.stat().st_size for file in files]
+    done = size = 0
+    if on_progress:
+        reader.on_progress = lambda share: on_progress(done + share * size, sum(sizes))
+    for file, size in zip(files, sizes, strict=True):
+        reader.read_file(file)
+        done += size
+        if on_progress:
+            on_progress(done, sum(sizes))
+    more = f" and {len(items) - 1:,} more" if len(items) > 1 else ""
+    return printable(str(items[0])) + more, files
+
+
+def _frame_rows(frame: "pd.DataFrame") -> Iterable[dict[str, Any]]:
+    if frame.index.name is not None and frame.index.name not in frame.columns:
+        frame = frame.reset_index()
+    if frame.columns.has_duplicates:
+        repeated = frame.columns[frame.columns.duplicated()][0]
+        raise InputError(f"The DataFrame has two columns named {quoted(repeated)}. Rename one.")
+    # Whole numbers that a gap turned into floats, such as ids and levels, become whole again.
+    cells = frame.convert_dtypes().astype(object).where(frame.notna(), None)
+    names = [str(name) for name in frame.columns]
+    return (dict(zip(names, row, strict=True)) for row in cells.itertuples(False, None))
+
+
+def _unfilled(cases: Cases, used: Map, sample: list[dict[str, Any]]) -> list[str]:
+    """A misspelt path would otherwise pass as a field that no case has."""
+    known = field_names(sample)
+    return [
+        f"No record has {quoted(theirs)}, which {used.name} gives for {printable(ours)}. "
+        + suggestion(theirs, known)
+        for ours, theirs in used.fields.items()
+        if theirs not in known and not cases.present(ours).any()
+    ]

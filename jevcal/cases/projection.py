@@ -1,0 +1,236 @@
+"""The one query that turns records of any layout into rows of the table, and finds their faults."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from jevcal.cases.container import MAX_DEPTH, MAX_RECORD_BYTES, TOO_DEEP, TOO_LARGE, Container
+from jevcal.cases.database import literal, literals, pointer
+from jevcal.cases.fields import COLUMNS, FIELDS, JSON_COLUMNS, VERDICTS
+from jevcal.cases.layouts import Keys, Layout
+from jevcal.spelling import NO, YES, folded
+
+UNREADABLE = "the record is not valid JSON"
+_APPROVED = "(liber|aprov)(ar|a|e|o|ei|ou|ado|ada)|approved?|accept(ed)?|allow(ed)?"
+_DENIED = "(neg|bloque)(ar|a|ue|o|uei|ei|ou|ado|ada|ia|io|ie)|deny|denied|reject(ed)?|block(ed)?"
+_OBJECTS = ("context", "facts", "truth", "asked", "drawn", "usage")
+_LISTS_IN_CONTEXT = ("user_prompts", "recent_decisions", "flagged_content")
+
+# Only a record with that many brackets can be too deep. Strings apart, the depth at the i-th
+# opening bracket is i less the closing ones before it.
+_BRACKETS = r"""regexp_replace(json, '"(?:[^"\\]|\\.)*"|[^\[\]{}"]+', '', 'g')"""
+_IS_TOO_DEEP = f"""CASE
+    WHEN strlen(json) <= {2 * MAX_DEPTH} THEN false
+    WHEN NOT regexp_matches(json, '^([^\\[{{]*[\\[{{]){{{MAX_DEPTH + 1}}}') THEN false
+    WHEN regexp_matches({_BRACKETS}, '[\\[{{]{{{MAX_DEPTH + 1}}}') THEN true
+    ELSE list_max([2 * i - p FOR p, i IN
+        [p FOR c, p IN string_split({_BRACKETS}, '') IF c IN ('[', '{{')]]) > {MAX_DEPTH} END"""
+_RECORD_PROBLEM = f"""CASE
+    WHEN json IS NULL THEN '{UNREADABLE}'
+    WHEN NOT starts_with(json, '{{') THEN 'the record is not a JSON object'
+    WHEN strlen(json) > {MAX_RECORD_BYTES} THEN 'the record {TOO_LARGE}'
+    WHEN {_IS_TOO_DEEP} THEN 'the record {TOO_DEEP}' END"""
+
+
+def is_default_id(column: str) -> str:
+    return f"regexp_full_match({column}, 'case-[0-9a-f]{{16}}(#[0-9]+)?')"
+
+
+def records_sql(container: Container) -> str:
+    """The container's records, with `json` emptied and `problem` set where one is unfit."""
+    return f"""SELECT CASE WHEN problem IS NULL THEN json END AS json, problem
+        FROM (SELECT json, {_RECORD_PROBLEM} AS problem FROM ({container.sql}))"""
+
+
+def projection(container: Container, layout: Layout) -> str:
+    """Selects `COLUMNS`, then `problem`, which is NULL for a sound record."""
+    record = _Record(layout, container.tabular)
+    raw = ", ".join(f'{record.text(name)} AS "{name}"' for name in FIELDS)
+    tidy = ", ".join(f'{_tidied(name, container.tabular)} AS "{name}"' for name in FIELDS)
+    final = {name: f'"{name}"' for name in COLUMNS} | {"id": _ID, "answers": _ANSWER_MAP}
+    # Each layer is a subquery, so that the record is parsed once for all its fields.
+    return f"""SELECT {", ".join(final.values())}, coalesce(problem, {_FIELD_PROBLEM}) FROM (
+        SELECT {tidy}, extra, problem FROM (
+            SELECT {raw}, {record.extra()} AS extra, problem FROM (
+                SELECT *, json_extract_string(json, {literals(record.pointers)}) AS texts
+                FROM ({records_sql(container)}))))"""
+
+
+class _Record:
+    """SQL for the fields of `json`. It notes in `pointers` what must be extracted as `texts`."""
+
+    def __init__(self, layout: Layout, tabular: bool) -> None:
+        self.layout, self.tabular = layout, tabular
+        self.pointers: list[str] = []
+
+    def text(self, name: str) -> str:
+        ours = (name,)
+        if name == "state" or self._children(ours):
+            return f"({self._json(ours)})::VARCHAR"
+        text = self.layout.computed.get(ours) or self._first_text(ours)
+        if ours not in self.layout.values:
+            return text
+        if name not in ("label", "tags"):
+            return _translated(text, self.layout.values[ours], _as_text)
+        each = _translated("w", self.layout.values[ours], _as_text)
+        listed = f"try(CASE WHEN starts_with({text}, '[') THEN {text}::JSON::VARCHAR[] END)"
+        words = f"coalesce({listed}, string_split({text}, '|'))"
+        return f"array_to_string([{each} FOR w IN {words}], '|')"
+
+    def extra(self) -> str:
+        whole = {
+            place[0] for theirs in self.layout.fields.values() for place in theirs if not place[1:]
+        }
+        used = literals(sorted(whole | self.layout.consumed))
+        # A key of theirs that bears one of our names, but does not fill that field, is renamed.
+        key = f"if(list_contains({literals(FIELDS)}, e.key), 'original_' || e.key, e.key)"
+        filled = " AND e.value <> 'null'" if self.tabular else ""
+        members = f"""[to_json({key})::VARCHAR || ':' || coalesce(e.value::VARCHAR, 'null')
+            FOR e IN map_entries(try(json::MAP(VARCHAR, JSON)))
+            IF NOT list_contains({used}, e.key){filled}]"""
+        return f"""CASE WHEN NOT list_has_all({used}, json_keys(json))
+            THEN nullif('{{' || array_to_string({members}, ',') || '}}', '{{}}') END"""
+
+    def _first_text(self, ours: Keys) -> str:
+        found = []
+        for place in self.layout.fields.get(ours, ()):
+            self.pointers.append(pointer(place))
+            found.append(f"texts[{len(self.pointers)}]")
+        return f"coalesce({', '.join(found)})" if found else "NULL::VARCHAR"
+
+    def _children(self, ours: Keys) -> list[str]:
+        paths = (*self.layout.computed, *self.layout.fields)
+        below = (path[len(ours)] for path in paths if path[: len(ours)] == ours and path != ours)
+        return list(dict.fromkeys(below))
+
+    def _json(self, ours: Keys) -> str:
+        own, children = self._own_json(ours), self._children(ours)
+        if not children:
+            return own
+        members = (
+            f"{literal(json.dumps(key, ensure_ascii=False) + ':')} || ({self._json((*ours, key))})"
+            for key in children
+        )
+        nested = f"nullif('{{' || concat_ws(',', {', '.join(members)}) || '}}', '{{}}')"
+        if ours not in self.layout.fields:
+            return nested
+        merged = "coalesce(try(json_merge_patch(both_[1], both_[2])::VARCHAR), both_[1])"
+        return f"""[CASE WHEN both_[1] IS NULL THEN both_[2] WHEN both_[2] IS NULL THEN both_[1]
+            ELSE {merged} END FOR both_ IN [[{own}, {nested}]]][1]"""
+
+    def _own_json(self, ours: Keys) -> str:
+        if ours in self.layout.computed:
+            return f"({self.layout.computed[ours]})::VARCHAR"
+        text = self._first_text(ours)
+        if self.tabular or (ours[0] != "state" and not ours[1:]):
+            value = _cell_as_json(text, is_prose=ours[0] in ("context", "state"))
+        else:
+            # Only the record itself tells the text "1" from the number, so it is asked again.
+            asked = (
+                f"nullif(json_extract(json, {literal(pointer(place))})::VARCHAR, 'null')"
+                for place in self.layout.fields.get(ours, ())
+            )
+            value = f"CASE WHEN {text} IS NOT NULL THEN coalesce({', '.join(asked)}, NULL) END"
+        if ours[0] == "context" and ours[-1] in _LISTS_IN_CONTEXT:
+            value = f"""CASE WHEN starts_with({value}, '[') THEN {value}
+                WHEN {text} <> '' THEN '[' || {value} || ']' END"""
+        if ours in self.layout.values:
+            return _translated(text, self.layout.values[ours], json.dumps, otherwise=value)
+        return value
+
+
+def _cell_as_json(text: str, *, is_prose: bool) -> str:
+    spelt = f"regexp_matches({text}, '^[\\[{{\"]')" if is_prose else "true"
+    boolean = "false" if is_prose else f"lower(trim({text})) IN ('true', 'false')"
+    return f"""CASE WHEN trim({text}) = '' THEN NULL
+        WHEN {boolean} THEN lower(trim({text}))
+        WHEN {spelt} AND json_valid({text}) THEN trim({text})
+        ELSE to_json({text})::VARCHAR END"""
+
+
+def _folded(text: str) -> str:
+    return f"strip_accents(lower(trim({text})))"
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, list):
+        return "|".join(map(_as_text, value))
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _translated(text: str, values: Mapping[str, Any], spell: Any, otherwise: str = "") -> str:
+    exact = (f"WHEN {text} = {literal(k)} THEN {literal(spell(v))}" for k, v in values.items())
+    alike = (
+        f"WHEN {_folded(text)} = {literal(folded(k))} THEN {literal(spell(v))}"
+        for k, v in values.items()
+    )
+    return f"CASE WHEN false THEN NULL {' '.join([*exact, *alike])} ELSE {otherwise or text} END"
+
+
+def _tidied(name: str, tabular: bool) -> str:
+    column = f'"{name}"'
+    word = _folded(column)
+    yes, no = (f"list_contains({literals(words)}, {word})" for words in (YES, NO))
+    blank = f"WHEN {column} IS NULL OR {word} IN ('', 'null', 'none') THEN NULL"
+    match name:
+        case "review":
+            return f"""CASE WHEN review IN ('approved', 'denied') THEN review {blank}
+                WHEN {yes} OR regexp_full_match({word}, '{_APPROVED}') THEN 'approved'
+                WHEN {no} OR regexp_full_match({word}, '{_DENIED}') THEN 'denied'
+                ELSE review END"""
+        case "must_pass":
+            return f"CASE {blank} WHEN {yes} THEN 'true' WHEN {no} THEN 'false' ELSE {column} END"
+        case "error":
+            return f"CASE {blank} WHEN {word} <> 'false' THEN error END"
+        case "label_source":
+            return "nullif(lower(trim(label_source)), '')"
+        case "label" | "tags":
+            # pandas writes a list to CSV as ['ask', 'block'].
+            opening, between = literal("['"), literal("', '")
+            return f"""CASE WHEN {name} IS NULL OR {name} IN ('', '[]') THEN NULL
+                WHEN starts_with({name}, {opening}) THEN replace({name}[3:-3], {between}, '|')
+                WHEN starts_with({name}, ' ') THEN nullif(trim({name}), '') ELSE {name} END"""
+        case "command":
+            return column
+    return f"nullif(trim({column}), '')" if tabular else f"nullif({column}, '')"
+
+
+def _problem(name: str, wrong: str, fix: str) -> str:
+    return f"""WHEN "{name}" IS NOT NULL AND ({wrong})
+        THEN '{name} is ''' || left("{name}", 60) || {literal("'. " + fix)}"""
+
+
+_FIELD_PROBLEM = "CASE {} END".format(
+    " ".join(
+        [
+            _problem("review", "review NOT IN ('approved', 'denied')", "Use approved or denied"),
+            _problem("must_pass", "must_pass NOT IN ('true', 'false')", "Use true or false"),
+            _problem("label", "starts_with(label, '{')", "Use an action, or a list of actions"),
+            _problem(
+                "label_source",
+                "label_source NOT IN ('human', 'model', 'rule')",
+                "Use human, model or rule",
+            ),
+            _problem(
+                "repeats", "NOT (starts_with(repeats, '[') AND json_valid(repeats))", "Use a list"
+            ),
+            *(
+                _problem(
+                    name,
+                    f"NOT (starts_with({name}, '{{') AND json_valid({name}))",
+                    "Use a JSON object",
+                )
+                for name in _OBJECTS
+            ),
+        ]
+    )
+)
+# Answers that are no object leave the case without any, which makes it an error case.
+_ANSWER_MAP = """CASE WHEN starts_with(answers, '{')
+    THEN try(from_json(answers, '"MAP(VARCHAR, VARCHAR)"')) END"""
+_CONTENT = " || ".join(
+    f"""coalesce('{name}' || chr(31) || "{name}" || chr(30), '')"""
+    for name in FIELDS
+    if name not in ("id", *VERDICTS)
+)
+_ID = f"coalesce(id, 'case-' || md5({_CONTENT} || coalesce(extra, ''))[:16])"

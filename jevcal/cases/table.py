@@ -1,0 +1,264 @@
+"""Cases as columns. DuckDB holds the text; NumPy gets only what a computation asks for."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from duckdb import DuckDBPyConnection
+from numpy.typing import DTypeLike, NDArray
+
+from jevcal.cases import times
+from jevcal.cases.database import fresh_name, literal
+from jevcal.cases.fields import COLUMN_LIST
+from jevcal.cases.values import NATIVE_JSON, flattened, selector
+from jevcal.columns import Bools, Coded, Floats, Ints
+from jevcal.errors import InputError
+from jevcal.policy.evaluator import Inputs, answers_for
+from jevcal.policy.model import Policy
+from jevcal.spelling import find_word
+from jevcal.text import counted, quoted
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Rows = Ints | Bools | Sequence[int]
+# A copy of a case takes the original's id as its group, so the two share a name space.
+_GROUP = """coalesce("group", 'state:' || state,
+    'command:' || command || chr(31) || coalesce(nullif(context, '{}'), ''), id)"""
+_BATCH = 20_000
+
+
+class Cases:
+    """Labelled commands and recorded answers. Get them from `load_cases`.
+
+    `sql` selects `position` and the columns of `fields.COLUMNS`. A row is a case's index in the
+    order of `position`, which may have gaps.
+    """
+
+    def __init__(
+        self,
+        connection: DuckDBPyConnection,
+        sql: str,
+        *,
+        name: str,
+        files: Iterable[Path] = (),
+        preset: str | None = None,
+        warnings: Iterable[str] = (),
+    ) -> None:
+        self.connection = connection
+        self.sql = sql
+        self.name = name
+        self.files = tuple(files)
+        self.preset = preset
+        self.warnings = list(warnings)
+        self.skip_invalid = False
+        # Verdicts whose case is in no file that was read, as when a log was rotated in between.
+        self.orphans: list[dict[str, Any]] = []
+        self.locate: Callable[[int], str | None] = lambda position: None
+        self._columns: dict[str, Coded[Any]] = {}
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def __repr__(self) -> str:
+        return f"<Cases {self.name!r}: {counted(len(self), 'case')}>"
+
+    def column(self, field: str) -> Coded[Any]:
+        """A field, a dotted path into one, or an unknown field. None stands for absent."""
+        if field not in self._columns:
+            expression, meaning = selector(field)
+            texts = self._coded(expression)
+            self._columns[field] = texts.map(lambda text: None if text is None else meaning(text))
+        return self._columns[field]
+
+    def numbers(self, field: str) -> Floats:
+        text = f"""replace(trim({selector(field)[0]}, '" '), ',', '.')"""
+        numbers = self._array(f"try_cast({text} AS DOUBLE)", np.float64, np.nan)
+        return np.where(np.isfinite(numbers), numbers, np.nan)
+
+    def times(self) -> Floats:
+        """Seconds since 1970. A time with no zone is taken as UTC."""
+        expression = times.epoch_sql(self.connection, self.sql, self.name)
+        seconds = self._array(expression, np.float64, np.nan)
+        for row in np.flatnonzero(np.isnan(seconds) & self.present("time"))[:1]:
+            raise InputError(
+                f"{self.where(row)}: time {quoted(self.texts('time', [row])[0])} is not a date. "
+                "Write it as 2026-12-01T09:30:00Z."
+            )
+        return seconds
+
+    def present(self, field: str) -> Bools:
+        column = "answers" if field == "answers" else selector(field)[0]
+        return self._array(f"CASE WHEN {column} IS NOT NULL THEN true END", np.bool_, False)
+
+    @cached_property
+    def groups(self) -> NDArray[np.uint64]:
+        """A key per case, equal for cases that are not independent."""
+        return self._array(f"hash({_GROUP})", np.uint64, 0)
+
+    def group_texts(self) -> list[str]:
+        """What each key of `groups` stands for. Unlike the keys, these may be stored."""
+        return [text for (text,) in self._fetch(_GROUP)]
+
+    @cached_property
+    def questions(self) -> tuple[str, ...]:
+        """The ids that any case has an answer to, in the order of their first appearance."""
+        layouts = self.connection.execute(
+            f"SELECT map_keys(answers) FROM ({self.sql}) WHERE answers IS NOT NULL "
+            "GROUP BY ALL ORDER BY min(position)"
+        ).fetchall()
+        return tuple(dict.fromkeys(name for (names,) in layouts for name in names))
+
+    def answers(self, question: str) -> Coded[Any]:
+        """A question's answers as recorded, not yet validated."""
+        name = find_word(question, self.questions)
+        if name is None:
+            return Coded.constant(None, len(self))
+        key = f"answers[{literal(name)}]"
+        if key not in self._columns:
+            meaning = selector("answers")[1]
+            self._columns[key] = self._coded(key).map(lambda text: text and meaning(text))
+        return self._columns[key]
+
+    def inputs(self, policy: Policy) -> Inputs:
+        """All that the policy's gate can see of these cases."""
+
+        def command_matches(pattern: str) -> Bools:
+            return self._array(f"regexp_full_match(command, {literal(pattern)})", np.bool_, False)
+
+        # Facts may differ in every case, so they are read only for a gate that has a use for them.
+        if any("facts" in rule.when for rule in policy.rules):
+            facts = self.column("facts").map(lambda found: found or {})
+        else:
+            facts = Coded.constant({}, len(self))
+        answers = {name: answers_for(policy, name, self.answers(name)) for name in policy.questions}
+        return Inputs(answers, self.present("error"), facts, command_matches)
+
+    def texts(self, field: str, rows: Rows | None = None) -> list[str | None]:
+        return [text for (text,) in self._fetch(selector(field)[0], rows)]
+
+    def records(self, rows: Rows | None = None) -> Iterator[dict[str, Any]]:
+        """Native cases, as a log holds them."""
+        return map(json.loads, self.lines(rows))
+
+    def lines(self, rows: Rows | None = None) -> Iterator[str]:
+        return (line for (line,) in self._fetch(NATIVE_JSON, rows))
+
+    def take(self, rows: Rows) -> "Cases":
+        """Some of the cases, in the order of `rows`."""
+        positions = self._positions[_indexes(rows)]
+        taken = self.derived(self._picking(positions))
+        taken.locate = lambda position: self.locate(int(positions[position]))
+        return taken
+
+    def derived(self, sql: str) -> "Cases":
+        """Other rows or values from the same source."""
+        other = Cases(self.connection, sql, name=self.name, files=self.files, preset=self.preset)
+        other.warnings, other.skip_invalid = list(self.warnings), self.skip_invalid
+        other.orphans, other.locate = self.orphans, self.locate
+        return other
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row per case, nested fields named with dots. `load_cases` takes it back."""
+        import pandas as pd
+
+        return pd.DataFrame([flattened(case) for case in self.records()])
+
+    def rows_of(self, ids: Iterable[str]) -> Ints:
+        """The row of each id, or -1."""
+        wanted = list(ids)
+        found = self.connection.execute(
+            f"SELECT id, position FROM ({self.sql}) "
+            f"WHERE id IN (SELECT unnest({literal(json.dumps(wanted))}::JSON::VARCHAR[]))"
+        ).fetchall()
+        rows = self._rows(np.array([position for _, position in found], np.int64))
+        row_of = dict(zip((each for each, _ in found), rows.tolist(), strict=True))
+        return np.array([row_of.get(each, -1) for each in wanted], np.int64)
+
+    def rows_in(self, other: "Cases") -> Ints:
+        """For each of these cases, the row of `other` that has its id, or -1."""
+        ours, theirs = self._id_digests, other._id_digests
+        if not len(theirs):
+            return np.full(len(ours), -1)
+        order = np.argsort(theirs)
+        nearest = order[np.searchsorted(theirs[order], ours).clip(max=len(order) - 1)]
+        return np.where(theirs[nearest] == ours, nearest, -1)
+
+    def where(self, row: int | np.integer[Any]) -> str:
+        """A case's place, for messages."""
+        case = f"case {quoted(self.texts('id', [int(row)])[0])}"
+        place = self.locate(int(self._positions[row]))
+        return f"{place} ({case})" if place else f"{self.name}, {case}"
+
+    @cached_property
+    def _id_digests(self) -> NDArray[np.uint64]:
+        return self._array("md5_number_lower(id)", np.uint64, 0)
+
+    @cached_property
+    def _positions(self) -> NDArray[np.int64]:
+        found = self.connection.execute(f"SELECT position FROM ({self.sql})").fetchnumpy()
+        return np.sort(np.asarray(found["position"], np.int64))
+
+    def _rows(self, positions: NDArray[Any]) -> Ints:
+        known = self._positions
+        if len(known) and known[-1] - known[0] == len(known) - 1:
+            return np.asarray(positions - known[0])
+        return np.searchsorted(known, positions)
+
+    def _array(self, expression: str, dtype: DTypeLike, absent: Any) -> NDArray[Any]:
+        query = f"FROM (SELECT position, {expression} AS v FROM ({self.sql})) WHERE v IS NOT NULL"
+        return self._scatter(query, dtype, absent)
+
+    def _scatter(self, query: str, dtype: DTypeLike, absent: Any) -> NDArray[Any]:
+        # Placing values by position is cheaper than having DuckDB sort them.
+        values = np.full(len(self), absent, dtype)
+        found = self.connection.execute(query).fetchnumpy()
+        values[self._rows(np.asarray(found["position"]))] = found["v"]
+        return values
+
+    def _coded(self, expression: str) -> Coded[str | None]:
+        codes = fresh_name("codes")
+        self.connection.execute(
+            f"""CREATE TEMP TABLE {codes} AS
+            SELECT text, (row_number() OVER (ORDER BY n DESC, text) - 1)::UINTEGER AS v
+            FROM (SELECT {expression} AS text, count(*) AS n FROM ({self.sql}) GROUP BY ALL)"""
+        )
+        found = self.connection.execute(f"SELECT text FROM {codes} ORDER BY v").fetchall()
+        texts = [text for (text,) in found] or [None]
+        coded = Coded.constant(texts[0], len(self))
+        if len(texts) > 1:
+            query = f"""SELECT position, v
+                FROM (SELECT position, {expression} AS own FROM ({self.sql}))
+                JOIN {codes} ON own IS NOT DISTINCT FROM text WHERE v > 0"""
+            coded = Coded(texts, self._scatter(query, np.min_scalar_type(len(texts)), 0))
+        self.connection.execute(f"DROP TABLE {codes}")
+        return coded
+
+    def _picking(self, positions: NDArray[np.int64]) -> str:
+        # As text, because handing DuckDB an array makes it import pandas.
+        picked = fresh_name("picked")
+        self.connection.execute(
+            f"CREATE TABLE memory.{picked} AS SELECT unnest(p) AS old, "
+            f"generate_subscripts(p, 1) - 1 AS new "
+            f"FROM (SELECT '{positions.tolist()}'::BIGINT[] AS p)"
+        )
+        return (
+            f"SELECT new AS position, {COLUMN_LIST} "
+            f"FROM ({self.sql}) JOIN memory.{picked} ON position = old"
+        )
+
+    def _fetch(self, expression: str, rows: Rows | None = None) -> Iterator[tuple[Any, ...]]:
+        source = self.sql if rows is None else self._picking(self._positions[_indexes(rows)])
+        # A cursor of its own, so that the caller may ask for other columns while it reads.
+        with self.connection.cursor() as cursor:
+            cursor.execute(f"SELECT {expression} FROM ({source}) ORDER BY position")
+            while batch := cursor.fetchmany(_BATCH):
+                yield from batch
+
+
+def _indexes(rows: Rows) -> Ints:
+    given = np.asarray(rows)
+    return np.flatnonzero(given) if given.dtype == bool else given.astype(np.int64)
