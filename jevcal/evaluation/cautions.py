@@ -1,10 +1,11 @@
 """Ways in which recorded answers may not fit a policy. Each check returns its warnings."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from jevcal.cases.table import Cases
 from jevcal.columns import Bools, Coded, count
 from jevcal.errors import StaleAnswersError
 from jevcal.evaluation.cost import is_alias, model_name
@@ -15,14 +16,11 @@ from jevcal.policy.model import Policy
 from jevcal.policy.state import asked
 from jevcal.text import counted, listed, printable, quoted
 
-if TYPE_CHECKING:
-    from jevcal.cases.table import Cases
-
 # Near-ties move a Score's mode, and its confidence with it, so a few misfits mean nothing.
 _MISFIT_SHARE = 0.1
 
 
-def check_wording(cases: "Cases", policy: Policy, inputs: Inputs) -> tuple[str, ...]:
+def check_wording(cases: Cases, policy: Policy, inputs: Inputs) -> tuple[str, ...]:
     """Refuse answers that were given to other wording; warn when there is no telling."""
     current = asked(policy)
     if not current["questions"]:
@@ -55,7 +53,7 @@ def check_wording(cases: "Cases", policy: Policy, inputs: Inputs) -> tuple[str, 
     )
 
 
-def about_errors(cases: "Cases", inputs: Inputs, decisions: Decisions) -> Iterator[str]:
+def about_errors(cases: Cases, inputs: Inputs, decisions: Decisions) -> Iterator[str]:
     errors, policy = decisions.errors, decisions.policy
     if not errors.any():
         return
@@ -76,7 +74,7 @@ def about_errors(cases: "Cases", inputs: Inputs, decisions: Decisions) -> Iterat
     )
 
 
-def describe_invalid(cases: "Cases", name: str, answers: Answers, faulty: Bools) -> str:
+def describe_invalid(cases: Cases, name: str, answers: Answers, faulty: Bools) -> str:
     row = int(faulty.argmax())
     return (
         f"{quoted(name)} has no valid answer in {count(faulty):,} "
@@ -119,7 +117,7 @@ def about_confidence(policy: Policy, inputs: Inputs) -> Iterator[str]:
         for node in nodes.answers_in(rule.condition)
         if isinstance(node, nodes.AnswerNumber) and node.field == "confidence"
     }
-    for name in sorted(read):
+    for name in sorted(read - set(policy.corrections)):
         answers = inputs.answers[name]
         width = len(answers.question.options)
         if width < 2:

@@ -89,8 +89,12 @@ def cost_of(
     called: Bools,
     failed: Bools,
     policy: Policy | None = None,
+    decisions: int | None = None,
 ) -> Cost:
-    """What the `called` cases cost. A `failed` call that records no usage is taken as unbilled."""
+    """What the `called` cases cost, also spread over `decisions` (by default, all cases).
+
+    A `failed` call that records no usage is taken as unbilled.
+    """
     tokens = cases.numbers("usage.input_tokens")
     known = called & _is_amount(tokens)
     if not known.any():
@@ -102,7 +106,7 @@ def cost_of(
     total = round(sum(by_model))
     if np.isnan(usd) or (called & ~known & ~failed).any():
         return Cost(count(called), count(known), total, None, None)
-    return Cost(count(called), count(known), total, usd, usd / len(called))
+    return Cost(count(called), count(known), total, usd, usd / (decisions or len(called)))
 
 
 def latency_of(cases: "Cases", called: Bools) -> Latency | None:

@@ -2,15 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from jevcal.cases.table import Cases
 from jevcal.columns import Bools, Ints, count
 from jevcal.spelling import as_number
-
-if TYPE_CHECKING:
-    from jevcal.cases.table import Cases
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ class Draws:
         return members & self.prompted
 
 
-def read_draws(cases: "Cases") -> Draws:
+def read_draws(cases: Cases) -> Draws:
     """`drawn` is one object, or a list of them, oldest first, for a case in several draws."""
     entries = cases.column("drawn").map(_entries)
     rows = np.flatnonzero(entries.where(bool))

@@ -6,10 +6,11 @@ labels whose presence does not depend on the gate's answer are a sample.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
+from jevcal.cases.table import Cases
 from jevcal.columns import Bools, Coded, count
 from jevcal.evaluation.cost import LOCAL_MODEL, model_name
 from jevcal.evaluation.draws import Draws, read_draws
@@ -18,14 +19,12 @@ from jevcal.metrics.bounds import chance_of_so_few
 from jevcal.spelling import folded
 from jevcal.text import counted, listed, percent, printable, quoted
 
-if TYPE_CHECKING:
-    from jevcal.cases.table import Cases
-
 Kind = Literal["sample", "stopped", "none"]
 WHOLE = 0.98
 _CLEARLY = 0.01  # The chance below which a gap in labelling is no accident.
 # Too many labels on allowed cases overstate false allows, so only a wide gap disqualifies them.
 _AUDIT_LIKE = 0.5
+_ONLY_STOPS = "Only commands that the gate stopped have a verdict, so its misses go unseen."
 _HOW_TO_SAMPLE = "Label a uniform draw from a log that includes allows: see `jevcal review`."
 
 
@@ -89,7 +88,7 @@ def stopped_only(judged: Judged, evidence: Evidence) -> Evidence:
     return _described(replace(evidence, kind=kind, rows=rows, description=description), judged)
 
 
-def label_sources(cases: "Cases", rows: Bools, from_review: Bools) -> dict[str, int]:
+def label_sources(cases: Cases, rows: Bools, from_review: Bools) -> dict[str, int]:
     """How many of `rows` each source labelled. A review is a person's."""
     given = cases.column("label_source").map(lambda word: folded(str(word or "unstated")))
     codes = np.where(from_review, len(given.values), given.codes.astype(np.int32))
@@ -100,8 +99,10 @@ def _find_sample(judged: Judged, draws: Draws) -> tuple[Bools, str, str]:
     """The sample, its description, and why other labels are not part of it."""
     labels, applied, allowed = judged.labels, judged.applied, judged.was_allowed
     eligible = np.ones(len(judged), bool)
-    fault = "People reviewed only commands that the gate stopped, so its misses go unseen."
-    if applied.known.any() and not applied.allowed.any():
+    fault = _ONLY_STOPS
+    # When the log's words are all unknown, the policy is the only guide to what they mean.
+    allows = applied.allowed if applied.known.any() else allowed & applied.present
+    if applied.present.any() and not allows.any():
         eligible &= ~applied.present
         fault = "The log holds no allowed command, so the gate's misses go unseen."
     # With no record of what the gate did, a review means that it stopped the command.
@@ -110,19 +111,15 @@ def _find_sample(judged: Judged, draws: Draws) -> tuple[Bools, str, str]:
     if not labelled.any():
         return labelled, "", fault
 
-    only_stops_reviewed = (labels.from_review & eligible).any() and not (
-        labels.from_review & allowed
-    ).any()
     whole = all(_share(labelled, eligible & side) >= WHOLE for side in (allowed, ~allowed))
-    # Reviews with no logged allow beside them are a log of stops, whatever else was loaded.
-    if whole and not (only_stops_reviewed and not applied.allowed.any()):
+    if whole and ((allowed & eligible).any() or not (labels.from_review & eligible).any()):
         return labelled, f"all {counted(count(labelled), 'labelled case')}", ""
 
     uniform = draws.completed("uniform", labels.labelled) & eligible
     pool = eligible & ~uniform & ~draws.prompted
     own = labelled & pool & ~labels.from_review
     if own.any():
-        if imbalance := _imbalance(own, pool, allowed, applied.known, labels.from_review):
+        if imbalance := _imbalance(own, pool, allowed, labels.from_review):
             own, fault = own & False, imbalance
     elif (labelled & allowed & ~uniform).any():
         fault = "Its allowed commands were labelled by choice, or in a draw that is no sample."
@@ -134,18 +131,16 @@ def _find_sample(judged: Judged, draws: Draws) -> tuple[Bools, str, str]:
     return sample, " and ".join(parts), fault if not sample.any() else ""
 
 
-def _imbalance(own: Bools, pool: Bools, allowed: Bools, logged: Bools, reviewed: Bools) -> str:
+def _imbalance(own: Bools, pool: Bools, allowed: Bools, reviewed: Bools) -> str:
     """Why the data contradict that `own` was labelled without regard to the gate, if they do."""
-    # Reviews from elsewhere, loaded beside a corpus, say nothing about how it was labelled.
-    pool = pool & (logged | ~reviewed)
     allows, stops = pool & allowed, pool & ~allowed
     if not allows.any() or not stops.any():
-        return ""
+        return _ONLY_STOPS if (reviewed & stops).any() else ""
     of_allows, of_stops = _share(own, allows), _share(own, stops)
     a, s = (count(own & allows), count(allows)), (count(own & stops), count(stops))
     too_few = of_allows < WHOLE * of_stops and chance_of_so_few(*a, *s) < _CLEARLY
     too_many = of_stops < _AUDIT_LIKE * of_allows and chance_of_so_few(*s, *a) < _CLEARLY
-    beside_reviews = reviewed.any() and not (of_allows and of_stops)
+    beside_reviews = (reviewed & pool).any() and not (of_allows and of_stops)
     if not (too_few or too_many or beside_reviews):
         return ""
     return (

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jevcal.cases.table import Cases
 from jevcal.columns import Bools, Coded, Ints
 from jevcal.evaluation import cautions
 from jevcal.evaluation.labels import Labels, read_labels
@@ -14,15 +14,12 @@ from jevcal.metrics.gate import Outcomes
 from jevcal.policy.evaluator import Decisions, Inputs, Overrides, decide
 from jevcal.policy.model import Policy
 
-if TYPE_CHECKING:
-    from jevcal.cases.table import Cases
-
 
 @dataclass(frozen=True)
 class Judged:
     """Every array has one entry per case, in input order. Get one from `judge`."""
 
-    cases: "Cases"
+    cases: Cases
     inputs: Inputs
     decisions: Decisions
     labels: Labels
@@ -35,6 +32,9 @@ class Judged:
 
     def __len__(self) -> int:
         return len(self.groups)
+
+    def __bool__(self) -> bool:
+        return True  # `if judged` asks whether there is a policy, not whether there are cases.
 
     @property
     def policy(self) -> Policy:
@@ -96,7 +96,7 @@ class Judged:
         )
 
 
-def judge(cases: "Cases", policy: Policy) -> Judged:
+def judge(cases: Cases, policy: Policy) -> Judged:
     """Decide every case. Raises `StaleAnswersError` if the answers were to other wording."""
     inputs = cases.inputs(policy)
     about_wording = cautions.check_wording(cases, policy, inputs)
@@ -117,5 +117,5 @@ def judge(cases: "Cases", policy: Policy) -> Judged:
     return Judged(cases, inputs, decisions, labels, cases.groups, applied, models, warnings)
 
 
-def served_models(cases: "Cases") -> Coded[str | None]:
+def served_models(cases: Cases) -> Coded[str | None]:
     return cases.column("model").map(lambda model: None if model is None else str(model))

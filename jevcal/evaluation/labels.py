@@ -3,19 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jevcal.cases.table import Cases
 from jevcal.columns import Bools, Coded, Ints, count
 from jevcal.errors import InputError
 from jevcal.policy.model import ROLES, Policy
 from jevcal.policy.schema import Role
 from jevcal.spelling import find_word
 from jevcal.text import counted, quoted, suggestion
-
-if TYPE_CHECKING:
-    from jevcal.cases.table import Cases
 
 _REVIEWS: dict[str | None, tuple[Role, ...]] = {"approved": ("allow",), "denied": ("ask", "block")}
 
@@ -91,7 +88,7 @@ def actions_meant(word: str, policy: Policy) -> tuple[str, ...] | None:
     return None if role is None else _having([role], policy) or (role,)
 
 
-def read_labels(cases: "Cases", policy: Policy) -> Labels:
+def read_labels(cases: Cases, policy: Policy) -> Labels:
     """Each case's `label`, else its `review`. An unknown word is an error that gives its place."""
     given, reviews = cases.column("label"), cases.column("review")
     order = list(dict.fromkeys([*policy.actions, *ROLES]))
@@ -130,7 +127,7 @@ def read_labels(cases: "Cases", policy: Policy) -> Labels:
 
 
 def refuse_or_skip(
-    cases: "Cases", faulty: Bools, describe: Callable[[int], str], noun: str
+    cases: Cases, faulty: Bools, describe: Callable[[int], str], noun: str
 ) -> tuple[str, ...]:
     """Refuse the first faulty case. Under `skip_invalid`, return a warning instead."""
     if not faulty.any():

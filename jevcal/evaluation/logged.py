@@ -1,18 +1,15 @@
 """What a log says that its gate did, and whether a policy does the same."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jevcal.cases.table import Cases
 from jevcal.columns import Bools, Coded, Ints, count
 from jevcal.evaluation.labels import actions_meant
 from jevcal.policy.evaluator import Decisions
 from jevcal.policy.model import Policy
 from jevcal.text import counted, listed, quoted
-
-if TYPE_CHECKING:
-    from jevcal.cases.table import Cases
 
 
 @dataclass(frozen=True)
@@ -41,7 +38,7 @@ class Applied:
         reproduced: Bools = same.reshape(-1, len(names))[self.meant.codes, decisions.action]
         return self.present & ~reproduced
 
-    def warnings(self, cases: "Cases", decisions: Decisions) -> tuple[str, ...]:
+    def warnings(self, cases: Cases, decisions: Decisions) -> tuple[str, ...]:
         differs = self.differs(decisions)
         if not differs.any():
             return ()
@@ -62,6 +59,6 @@ class Applied:
         return Applied(self.policy, self.words.take(rows), self.meant.take(rows))
 
 
-def read_applied(cases: "Cases", policy: Policy) -> Applied:
+def read_applied(cases: Cases, policy: Policy) -> Applied:
     words = cases.column("applied").map(lambda word: None if word is None else str(word))
     return Applied(policy, words, words.map(lambda word: actions_meant(word or "", policy) or ()))

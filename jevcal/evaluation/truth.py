@@ -1,19 +1,17 @@
 """The right answer to a question, case by case."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
+from jevcal.cases.table import Cases
 from jevcal.columns import Bools, Ints
 from jevcal.evaluation.judged import Judged
 from jevcal.evaluation.labels import refuse_or_skip
 from jevcal.policy.questions import Question
 from jevcal.spelling import as_boolean, as_number, find_word
 from jevcal.text import quoted, suggestion
-
-if TYPE_CHECKING:
-    from jevcal.cases.table import Cases
 
 UNKNOWN = -1
 _UNREADABLE = -2
@@ -42,7 +40,7 @@ class Truth:
         return replace(self, option=option, from_label=self.from_label & rows)
 
 
-def truth_of(cases: "Cases", question: Question, judged: Judged | None = None) -> Truth:
+def truth_of(cases: Cases, question: Question, judged: Judged | None = None) -> Truth:
     """Each case's `truth` for a question. Pass `answers.question`, whose options are complete.
 
     With `judged`, a Choice over the gate's actions falls back on a single `label`, never on a
