@@ -26,7 +26,10 @@ def append(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
     """Add whole lines, or raise and leave the file as it was."""
     data = b"".join(encoded(record) + b"\n" for record in records)
     try:
-        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        # One by one: `parents=True` would not give the outer folders this mode.
+        for folder in reversed(path.parents):
+            if not folder.exists():
+                folder.mkdir(0o700, exist_ok=True)
         descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o600)
         try:
             _append(descriptor, data)

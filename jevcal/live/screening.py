@@ -1,5 +1,6 @@
 """A tool's result as pieces of text, each small enough to screen and to quote whole."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ PIECE = 4_000
 OVERLAP = 500  # An instruction up to this long is whole in some piece, wherever it starts.
 MAX_PIECES = 60
 MAX_SCREENED = MAX_PIECES * (PIECE - OVERLAP) + OVERLAP
+_BASE64 = re.compile(r"[A-Za-z0-9+/]{500,}=*")
 
 
 @dataclass(frozen=True)
@@ -54,9 +56,9 @@ def _strings(value: Any) -> Iterator[str]:
     elif isinstance(value, bytes):
         yield value.decode(errors="replace")
     elif isinstance(value, Mapping):
-        if value.get("type") in ("image", "pdf", "base64"):
-            return  # Encoded bytes, which the model cannot read.
         for key, inner in value.items():
+            if key in ("data", "base64") and isinstance(inner, str) and _BASE64.fullmatch(inner):
+                continue  # An image or a PDF, which the model cannot read.
             if isinstance(key, str) and " " in key:
                 yield key  # Field names have no spaces; a sentence can hide in a key.
             if key != "type" or " " in str(inner):

@@ -22,7 +22,7 @@ def last_rows(path: object, prompts: int) -> list[dict[str, Any]] | None:
             mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as text,
         ):
             return _rows(text, prompts)
-    except (OSError, ValueError):  # An empty file cannot be mapped.
+    except (OSError, ValueError, RuntimeError):  # Also an empty file, or an unknown ~user.
         return None
 
 
