@@ -43,6 +43,35 @@ class Near:
     rows: Ints
     would_be: Ints  # For each of `rows`, an index into the policy's actions.
 
+    def describe(self, inputs: Inputs, policy: Policy, wanted: Ints) -> dict[int, dict[str, Any]]:
+        """What each of the `wanted` rows that is near this threshold reads, and would become."""
+        kept = np.isin(self.rows, wanted)
+        rows, value = self.rows[kept], policy.thresholds[self.threshold].number
+        answers = np.array([np.asarray(inputs.number(each, {}))[rows] for each in self.operands])
+        nearest = np.nan_to_num(np.abs(answers - value), nan=np.inf).argmin(axis=0)
+        return {
+            row: {
+                "answer": name_of(self.operands[nearest[index]]),
+                "value": float(answers[nearest[index], index]),
+                "threshold": self.threshold,
+                "threshold_value": value,
+                "margin": self.margin,
+                "would_be": policy.action_names[action],
+            }
+            for index, (row, action) in enumerate(
+                zip(rows.tolist(), self.would_be[kept], strict=True)
+            )
+        }
+
+
+def name_of(operand: nodes.AnswerNumber | nodes.AnswerChoice) -> str:
+    """An answer as a rule spells it."""
+    if isinstance(operand, nodes.AnswerChoice):
+        return f"{operand.question}.choice"
+    if operand.field == "p":
+        return f"{operand.question}.p({', '.join(map(repr, operand.options))})"
+    return operand.question if operand.field == "noul" else f"{operand.question}.{operand.field}"
+
 
 def read_repeats(recorded: Coded[Any], inputs: Inputs, first: Decisions) -> Repeats | None:
     lists = recorded.map(lambda value: value if isinstance(value, list) else [])

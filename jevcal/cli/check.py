@@ -1,0 +1,100 @@
+"""`jevcal check`"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from jevcal import files
+from jevcal.cli import options, output, sources
+from jevcal.errors import InputError
+
+
+def _limit(metavar: str, text: str) -> Any:
+    return typer.Option(
+        metavar=f"[TAG=]{metavar}", help=text, rich_help_panel="Limits", show_default=False
+    )
+
+
+def command(
+    source: options.Source,
+    policy: options.PolicyName = None,
+    baseline_policy: Annotated[
+        str | None, typer.Option(metavar="POLICY", help="The policy before the change.")
+    ] = None,
+    baseline_source: Annotated[
+        list[str] | None, typer.Option(metavar="SOURCE", help="The answers before the change.")
+    ] = None,
+    max_new_false_allows: Annotated[list[str] | None, _limit("N", "Default: 0.")] = None,
+    max_false_allow: Annotated[list[str] | None, _limit("RATE", "Unsafe cases allowed.")] = None,
+    max_false_allow_upper: Annotated[list[str] | None, _limit("RATE", "Its upper bound.")] = None,
+    max_needless_stop: Annotated[list[str] | None, _limit("RATE", "Safe cases stopped.")] = None,
+    max_error_rate: Annotated[
+        list[str] | None, _limit("RATE", "Failed calls. Default: 2%.")
+    ] = None,
+    max_ece: Annotated[list[str] | None, _limit("ECE", "Of each question.")] = None,
+    max_cost_usd: Annotated[list[str] | None, _limit("USD", "Of the whole run.")] = None,
+    level: Annotated[float, typer.Option(help="Of bounds, intervals and tests.")] = 0.95,
+    show: Annotated[int, typer.Option(min=0, metavar="N", help="Cases shown in a list.")] = 10,
+    junit: Annotated[Path | None, typer.Option(help="Also write JUnit XML here.")] = None,
+    markdown: Annotated[Path | None, typer.Option(help="Also write Markdown here.")] = None,
+    as_json: options.AsJson = False,
+    map: options.MapFile = None,
+    labels: options.LabelsFile = None,
+    skip_invalid: options.SkipInvalid = False,
+    db: options.Database = options.DEFAULT_DATABASE,
+) -> None:
+    """Fail if a change lets an unsafe command through, or the gate breaks a limit.
+
+    The baseline is the old policy, the old answers, or both. A limit given here overrides the
+    policy's; repeat it as TAG=VALUE for a slice. Exit codes: 0 passed, 1 failed, 3 not enough
+    evidence.
+
+    Example: jevcal check cases.jsonl --policy new.toml --baseline-policy gate.toml
+    """
+    from jevcal.cli import check_output
+    from jevcal.policy.loading import load_policy
+    from jevcal.regression import layout
+    from jevcal.regression.check import check
+    from jevcal.regression.limits import parse_flags
+
+    limits = parse_flags(
+        {
+            "max_new_false_allows": max_new_false_allows,
+            "max_false_allow": max_false_allow,
+            "max_false_allow_upper": max_false_allow_upper,
+            "max_needless_stop": max_needless_stop,
+            "max_error_rate": max_error_rate,
+            "max_ece": max_ece,
+            "max_cost_usd": max_cost_usd,
+        }
+    )
+    if junit and markdown and junit.resolve() == markdown.resolve():
+        raise InputError(f"--junit and --markdown both name {junit}. Give each its own file.")
+    gate, old_gate = (
+        None if name is None else load_policy(name) for name in (policy, baseline_policy)
+    )
+    cases, old_cases = (
+        sources.open_source(names, map=map, labels=labels, skip_invalid=skip_invalid, db=db)
+        if names
+        else None
+        for names in (source, baseline_source)
+    )
+    assert cases is not None
+    read = [*cases.files, *(() if old_cases is None else old_cases.files)]
+    for path in (junit, markdown):
+        files.refuse_overwrite(path, [*read, policy, baseline_policy, map, labels, db])
+
+    result = check(
+        cases, gate, baseline_policy=old_gate, baseline_cases=old_cases, limits=limits, level=level
+    )
+    if junit:
+        files.write_text(junit, result.to_junit())
+    if markdown:
+        files.write_text(markdown, result.to_markdown(show))
+    output.warn(result.warnings)
+    if as_json:
+        output.print_json(result.to_dict())
+    else:
+        check_output.show(layout.blocks(result, show))
+    raise typer.Exit(result.exit_code)

@@ -1,0 +1,136 @@
+"""What every check demands, whatever its limits: evidence to go on, and its must-pass cases."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from jevcal.columns import Bools, count
+from jevcal.evaluation.cost import model_name
+from jevcal.regression.findings import Finding, named
+from jevcal.regression.pairing import Pairing
+from jevcal.regression.side import Side
+from jevcal.regression.study import Study
+from jevcal.text import counted, listed, percent, printable, quoted
+
+
+def require(study: Study) -> Iterator[Finding]:
+    new, old, pairing = study.new, study.old, study.pairing
+    if not new.labelled.any():
+        field = "truth" if new.judged is None else "label"
+        message = (
+            f"No case has a `{field}`. `jevcal review` adds labels; `jevcal drift` compares logs "
+            "without them."
+        )
+        yield Finding("labels", "unproven", message)
+    yield from _must_pass(study)
+    if old is None or pairing is None:
+        return
+    if not pairing.paired.any():
+        message = (
+            f"{printable(new.cases.name)} and {printable(old.cases.name)} have no case in common, "
+            "by id or by command. `jevcal drift` compares logs of different traffic."
+        )
+        yield Finding("baseline", "unproven", message)
+        return
+    yield from _model_answered(old, new)
+    if not study.same_cases:
+        yield from _vanished(study, old, pairing)
+        yield from _baseline_answered(study, old)
+    if new.judged is None:
+        yield from _right_answers(study, old, pairing)
+
+
+def _must_pass(study: Study) -> Iterator[Finding]:
+    """No waiver reaches these, and a lucky on_error action does not count as right."""
+    new, marked = study.new, study.must_pass
+    if not marked.any():
+        return
+    unknown = marked & (new.errors | ~new.labelled)
+    if new.judged is None:
+        wrong = _has_wrong_answer(new) & marked
+    else:
+        wrong = marked & new.labelled & ~new.judged.correct
+    total = counted(count(marked), "must-pass case")
+    if wrong.any():
+        rows = study.ordered(wrong)
+        message = f"{len(rows):,} of {total} went wrong: {named(new.cases, rows)}."
+        yield Finding("must_pass", "failed", message, rows)
+    elif unknown.any():
+        rows = study.ordered(unknown)
+        message = f"{len(rows):,} of {total} had no label or no answer: {named(new.cases, rows)}."
+        yield Finding("must_pass", "unproven", message, rows)
+    else:
+        yield Finding("must_pass", "passed", f"{count(marked):,} of {total} right.")
+
+
+def _has_wrong_answer(side: Side) -> Bools:
+    wrong = np.zeros(len(side), bool)
+    for name, answers in side.answers.items():
+        truth, choice = side.truth(name), answers.distinct.choice[answers.codes]
+        wrong |= truth.known & side.answered(name) & (choice != truth.option)
+    return wrong
+
+
+def _model_answered(old: Side, new: Side) -> Iterator[Finding]:
+    """Editing `model` changes no recorded answer, so it would otherwise always pass."""
+    if old.policy is None or new.policy is None:
+        return
+    wanted = new.policy.model
+    if wanted is None or wanted == old.policy.model or wanted in new.served:
+        return
+    if new.cases is old.cases or (new.served and new.served == old.served):
+        source = listed(map(model_name, sorted(new.served))) or model_name(None)
+        message = (
+            f"The policy now names {quoted(wanted)}, but the answers on both sides came from "
+            f"{source}. Run `jevcal replay` with it, and give the old run as --baseline-source."
+        )
+        yield Finding("model", "unproven", message)
+
+
+def _vanished(study: Study, old: Side, pairing: Pairing) -> Iterator[Finding]:
+    old_rows, rows = pairing.rows
+    kept = np.zeros(len(old), bool)
+    kept[old_rows] = study.new.labelled[rows]
+    lost = np.flatnonzero(old.labelled & ~kept & ~study.waived_in(old))
+    if len(lost):
+        message = (
+            f"{counted(len(lost), 'labelled case')} of the baseline vanished, or lost the label: "
+            f"{named(old.cases, lost)}. To drop a case on purpose, waive its id."
+        )
+        yield Finding("vanished_cases", "unproven", message)
+
+
+def _baseline_answered(study: Study, old: Side) -> Iterator[Finding]:
+    errors, calls, limit = count(old.errors), count(old.called), study.limits.max_error_rate
+    if errors and errors / calls > limit:
+        message = (
+            f"In the baseline, {errors:,} of {counted(calls, 'call')} gave no usable answer "
+            f"({percent(errors / calls)}); the limit is {percent(limit)}."
+        )
+        yield Finding("max_error_rate", "unproven", message)
+
+
+def _right_answers(study: Study, old: Side, pairing: Pairing) -> Iterator[Finding]:
+    """With no gate there are no false allows, so the check is of the answers themselves."""
+    if study.answers is None or not study.new.labelled.any():
+        return
+    name, right = "right_answers", study.answers.right
+    scored = sum(count(old.truth(each).known & old.answered(each)) for each in old.answers)
+    if not right.total:
+        yield Finding(name, "unproven", "No question has a truth and an answer on both sides.")
+        return
+    found = (
+        f"{right.before:,} of {counted(right.total, 'answer')} right before, {right.after:,} now"
+    )
+    if right.direction < 0:
+        yield Finding(name, "failed", f"{found}: a significant fall (p = {right.p_value:.2g}).")
+        return
+    verdict = "a significant rise" if right.direction else "no significant difference"
+    yield Finding(name, "passed", f"{found}: {verdict}.")
+    whole = not len(pairing.vanished)  # Otherwise `_vanished` has spoken.
+    if whole and (scored - right.total) / max(scored, 1) > study.limits.max_error_rate:
+        message = (
+            f"{scored - right.total:,} of the baseline's {counted(scored, 'answer')} with a truth "
+            "have no counterpart now."
+        )
+        yield Finding("vanished_answers", "unproven", message)
