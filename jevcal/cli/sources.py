@@ -1,17 +1,24 @@
 """From the SOURCE and --policy arguments to cases and a policy."""
 
+import os
 import re
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jevcal.cli import output
 from jevcal.cli.options import DEFAULT_DATABASE
 from jevcal.errors import InputError
-from jevcal.text import listed
+from jevcal.text import counted, listed, printable, quoted, suggestion
 
 if TYPE_CHECKING:
     from jevcal.cases.table import Cases
     from jevcal.policy.model import Policy
+    from jevcal.store.runs import Run
+    from jevcal.store.store import Store
+
+_GLOB = re.compile(r"[*?\[]")
+_NOT_A_DATASET = re.compile(r"^builtin:|^$|[/\\*?\[]")
 
 
 def open_source(
@@ -22,12 +29,86 @@ def open_source(
     skip_invalid: bool = False,
     db: Path = DEFAULT_DATABASE,
 ) -> "Cases":
+    """One or more files; failing that, a stored DATASET or DATASET@RUN."""
+    if names_files(source, db):
+        cases = read_files(source, map=map, labels=labels, skip_invalid=skip_invalid)
+        cases.warnings += _stored_labels(cases, db)
+        return cases
+
+    from jevcal.store.store import Store
+
+    with Store.open(db) as store:
+        return load_stored(store, source[0], map=map, labels=labels, skip_invalid=skip_invalid)[1]
+
+
+def load_stored(
+    store: "Store",
+    source: str,
+    *,
+    map: Path | None,
+    labels: Path | None,
+    skip_invalid: bool = False,
+) -> tuple["Run", "Cases"]:
+    dataset, at, name = source.partition("@")
+    known = [run.dataset for run in store.runs()]
+    if dataset not in known:
+        hint = suggestion(dataset, dict.fromkeys(known)) if known else "The store is empty."
+        raise InputError(
+            f"There is no file {quoted(source)}, and no dataset {quoted(dataset)} in "
+            f"{store.path}. {hint}"
+        )
+    run = store.run(dataset, name if at else None)
+    if map is not None or labels is not None:
+        raise InputError(
+            f"{run.source} is stored, and --map and --labels are for files. Give them to "
+            "`jevcal import`, or store labels with `jevcal review read`."
+        )
+    if not at and known.count(dataset) > 1:
+        output.note(f"Using {run.source}, the latest run of {dataset}.")
+    return run, store.load(dataset, run.name, skip_invalid=skip_invalid)
+
+
+def names_files(source: list[str], db: Path) -> bool:
+    """Whether SOURCE is to be read from files. The reader reports those that are missing."""
+    dataset, at, _ = source[0].partition("@")
+    if len(source) > 1 or _is_on_disk(source[0]) or _NOT_A_DATASET.search(dataset):
+        return True
+    return not (at or db.exists())
+
+
+def read_files(
+    source: list[str], *, map: Path | None, labels: Path | None, skip_invalid: bool
+) -> "Cases":
     from jevcal.cases.loading import load_cases
 
     with output.progress("Reading cases") as advance:
         return load_cases(
             source, map=map, labels=labels, skip_invalid=skip_invalid, on_progress=advance
         )
+
+
+def _stored_labels(cases: "Cases", db: Path) -> list[str]:
+    if not db.is_file():
+        return []
+    from jevcal.store.file import StoreError
+    from jevcal.store.store import Store
+
+    try:
+        with Store.open(db, patient=False) as store:
+            return [
+                f"The store holds {counted(count, 'label')} for {cases.name} that the file does "
+                f"not. To use them, give {store.source_of(store.runs(dataset)[-1])} as SOURCE."
+                for dataset, count in store.labels_beyond(cases).items()
+            ]
+    except StoreError as error:  # A file can be analysed whatever state the store is in.
+        return [f"Labels in the store were not looked for. {error}"]
+
+
+def command_line(*words: object, db: Path) -> str:
+    """A command to suggest, ready to paste."""
+    usual = Path(os.environ.get("JEVCAL_DB") or DEFAULT_DATABASE)
+    arguments = ["jevcal", *words, *(() if db == usual else ("--db", db))]
+    return printable(shlex.join(str(argument) for argument in arguments))
 
 
 def optional_policy(name: str | None, cases: "Cases") -> "Policy | None":
@@ -50,11 +131,26 @@ def policy_for(name: str | None, cases: "Cases") -> "Policy":
 
 
 def dataset_name(source: list[str], name: str | None) -> str:
-    """
-    >>> dataset_name(["logs/gate.jsonl.gz"], None), dataset_name(["builtin:commands"], None)
-    ('gate', 'commands')
+    """The dataset that SOURCE belongs to: --name, or that of its first file, folder or run.
+
+    >>> [dataset_name([s], None) for s in ("logs/gate.jsonl.gz", "logs/*.jsonl", "gate.v2@run-1")]
+    ['gate', 'logs', 'gate.v2']
+    >>> dataset_name(["builtin:commands"], None)
+    'commands'
     """
     if name is not None:
         return name
-    first = Path(source[0].removeprefix("builtin:"))
-    return re.sub(r"(\.\w+)?(\.gz)?$", "", first.name).partition("@")[0]
+    first = source[0]
+    if not _is_on_disk(first) and not _NOT_A_DATASET.search(first.partition("@")[0]):
+        return first.partition("@")[0]
+    path = Path(first.removeprefix("builtin:"))
+    while _GLOB.search(str(path)) and not path.exists():
+        path = path.parent
+    stem = (
+        path.resolve().name if path.is_dir() else re.sub(r"(?<=.)(\.\w+)?(\.gz)?$", "", path.name)
+    )
+    return re.sub(r"[@\\*?\[]", "_", printable(stem)).strip(" -") or "cases"
+
+
+def _is_on_disk(name: str) -> bool:
+    return os.path.exists(name)  # noqa: PTH110 (`Path.exists` raises on a name that is too long)

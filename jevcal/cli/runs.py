@@ -1,0 +1,52 @@
+"""`jevcal runs`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from jevcal.cli import output
+from jevcal.cli.options import DEFAULT_DATABASE, AsJson, Database
+from jevcal.text import listed
+
+if TYPE_CHECKING:
+    from jevcal.store.runs import Run
+
+
+def command(
+    dataset: Annotated[
+        str | None, typer.Argument(help="List only this dataset.", show_default=False)
+    ] = None,
+    db: Database = DEFAULT_DATABASE,
+    as_json: AsJson = False,
+) -> None:
+    """List the store's datasets and runs, oldest first.
+
+    Example: jevcal runs
+    """
+    from jevcal.store.store import Store
+
+    runs: list[Run] = []
+    if db.exists() or dataset is not None:
+        with Store.open(db) as store:
+            runs = store.runs() if dataset is None else store.runs_of(dataset)
+    if as_json:
+        output.print_json([run.to_dict() for run in runs])
+    elif not runs:
+        output.say(f"Nothing is stored in {db} yet. Start with: jevcal import FILE")
+    else:
+        output.table(
+            ["source", "from", ">cases", "answered by", ">cost", "saved (UTC)"], map(_row, runs)
+        )
+
+
+def _row(run: "Run") -> list[str]:
+    models = ["the local model, not Jev" if model == "local" else model for model in run.models]
+    cost = run.details.get("cost_usd")
+    return [
+        run.source,
+        run.kind,
+        f"{run.cases:,}",
+        listed(models, 3) or "no answers",
+        "" if run.kind == "import" else "unknown" if cost is None else f"${cost:,.4f}",
+        f"{run.saved:%Y-%m-%d %H:%M}",
+    ]

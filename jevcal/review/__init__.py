@@ -1,0 +1,1 @@
+"""Choosing cases to label, and getting the labels from a terminal or a sheet."""

@@ -1,0 +1,138 @@
+"""Choosing the cases to label: a uniform sample, an audit of allows, or those worth a look."""
+
+from collections.abc import Collection, Mapping
+from itertools import count as numbers
+from typing import Any
+
+import numpy as np
+
+from jevcal.cases.table import Cases
+from jevcal.columns import Bools, Floats, Ints, count
+from jevcal.errors import EvidenceError
+from jevcal.evaluation.draws import read_draws
+from jevcal.evaluation.judged import Judged
+from jevcal.policy.model import Policy
+from jevcal.store.draws import Draw, DrawKind
+
+NEAR = "near a threshold"
+CONTRADICTED = "confident and contradicted"
+NAMED = "named by id"
+# Shares of a threshold's range. A decision that survives the largest is a confident one.
+_NUDGES = (0.01, 0.02, 0.05, 0.1, 0.2)
+
+
+def draw(
+    judged: Judged,
+    run: str,
+    kind: DrawKind,
+    size: int,
+    seed: int,
+    *,
+    settled: Collection[str] = (),
+    taken: Collection[str] = (),
+) -> Draw:
+    """Draw up to `size` cases.
+
+    `settled` are the ids whose labels have had their second look; `taken`, names of other draws.
+    """
+    random = np.random.default_rng(seed)
+    reasons: Mapping[int, str] = {}
+    if kind == "picked":
+        population, reasons = len(judged), _worth_a_look(judged, size, random, settled)
+        # Shuffled, so that a case's place says nothing of what the gate made of it.
+        rows = random.permutation(np.array(list(reasons), np.int64))
+    else:
+        pool = np.flatnonzero(_pool(judged, kind))
+        population, rows = len(pool), random.choice(pool, min(size, len(pool)), replace=False)
+    ids = judged.cases.texts("id", rows)
+    members = {str(id): reasons.get(row) for id, row in zip(ids, rows.tolist(), strict=True)}
+    name = next_name(kind, [*taken, *(each.name for each in read_draws(judged.cases).draws)])
+    return Draw(name, run, kind, seed, population, describe(judged.policy), members)
+
+
+def describe(policy: Policy) -> dict[str, Any]:
+    return {
+        "name": policy.name,
+        "actions": dict(policy.actions),
+        "thresholds": policy.threshold_values,
+    }
+
+
+def next_name(kind: DrawKind, taken: Collection[str]) -> str:
+    return next(name for n in numbers(1) if (name := f"{kind}-{n}") not in taken)
+
+
+def drawn_in(cases: Cases, kind: DrawKind) -> Bools:
+    members = np.zeros(len(cases), bool)
+    for each in read_draws(cases).draws:
+        members[each.members] |= each.kind == kind
+    return members
+
+
+def holds_no_allow(judged: Judged) -> bool:
+    return bool(judged.applied.known.all() and not judged.applied.allowed.any())
+
+
+def no_allow_message(judged: Judged) -> str:
+    return (
+        f"{judged.cases.name} holds no allowed command, so no draw from it can show what the gate "
+        "misses. Log every decision, allows included, as jevcal's own gate does."
+    )
+
+
+def _pool(judged: Judged, kind: DrawKind) -> Bools:
+    """What a random draw is taken from. Labels play no part, or it would not be random."""
+    if holds_no_allow(judged) or (kind == "audit" and not judged.was_allowed.any()):
+        raise EvidenceError(no_allow_message(judged))
+    # Leaving out earlier members makes the draws of one kind add up to one larger draw.
+    pool = ~drawn_in(judged.cases, kind)
+    if kind == "audit":
+        pool &= judged.was_allowed
+    if not pool.any():
+        raise EvidenceError(f"Earlier {kind} draws have taken every case of {judged.cases.name}.")
+    return pool
+
+
+def _worth_a_look(
+    judged: Judged, size: int, random: np.random.Generator, settled: Collection[str]
+) -> dict[int, str]:
+    distance = _distance_to_flip(judged)
+    fresh = ~drawn_in(judged.cases, "picked") & ~judged.errors
+    done = judged.cases.rows_of(list(settled))
+    fresh[done[done >= 0]] = False
+    wrong = judged.false_allow | judged.needless_stop
+
+    def best(rows: Bools, first: Floats) -> Ints:
+        """One case a group, the lowest `first` ahead, ties at random."""
+        shuffled = random.permutation(np.flatnonzero(rows & fresh))
+        ordered = shuffled[np.argsort(first[shuffled], kind="stable")]
+        _, leaders = np.unique(judged.groups[ordered], return_index=True)
+        return ordered[np.sort(leaders)]
+
+    doubted = best(wrong & np.isinf(distance), ~judged.false_allow * 1.0)
+    near = best(~judged.labels.labelled & np.isfinite(distance), distance)
+    doubted = doubted[: max(size // 2, size - len(near))]
+    picked = dict.fromkeys(doubted.tolist(), CONTRADICTED)
+    picked |= dict.fromkeys(near[: size - len(doubted)].tolist(), NEAR)
+    if not picked:
+        unanswered = " Most have no answers." if count(judged.errors) > len(judged) / 2 else ""
+        raise EvidenceError(
+            f"No case of {judged.cases.name} stands out: none left is unlabelled and near a "
+            f"threshold, or confident and contradicted by its label.{unanswered}"
+        )
+    return picked
+
+
+def _distance_to_flip(judged: Judged) -> Floats:
+    """The least nudge of one threshold that turns an allow into a stop or back; else infinity."""
+    distance = np.full(len(judged), np.inf)
+    for name, threshold in judged.policy.thresholds.items():
+        if threshold.value is None or threshold.scale is None:
+            continue
+        span = threshold.scale[1] - threshold.scale[0]
+        for nudge in _NUDGES:
+            for value in (threshold.value - nudge * span, threshold.value + nudge * span):
+                moved = judged.under(judged.policy, {name: round(value, 9)})
+                flipped = moved.decisions.allowed != judged.allowed
+                distance[flipped] = np.minimum(distance[flipped], nudge)
+    return distance

@@ -1,0 +1,271 @@
+"""The store, as the rest of jevcal uses it."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import count
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from duckdb import DuckDBPyConnection
+
+from jevcal.cases.fields import COLUMN_LIST
+from jevcal.cases.table import Cases
+from jevcal.errors import InputError
+from jevcal.store import draws, file, labels, records, replies, runs
+from jevcal.store.draws import Draw
+from jevcal.store.runs import IMPORTED, Run, RunKind
+from jevcal.text import listed
+
+
+@dataclass(frozen=True)
+class Imported:
+    run: Run
+    read: int
+    added: int
+    updated: int  # Cases held already, of which the file says more.
+    relabelled: int  # Cases held already, whose label, review or truth changed.
+    overruled: int  # New labels in the file that gave way to one given in review.
+    unplaced: int  # Verdicts whose case is neither in the files nor in the run.
+
+
+class Store:
+    """Each method that writes is one transaction, on disk when it returns."""
+
+    def __init__(self, path: Path, connection: DuckDBPyConnection, write: bool) -> None:
+        self.path = path
+        self._connection = connection
+        self._write = write
+        self._views: list[str] = []
+
+    @classmethod
+    @contextmanager
+    def open(
+        cls, path: str | PathLike[str], write: bool = False, *, patient: bool = True
+    ) -> Iterator["Store"]:
+        """Open the store, making it if `write`. If `patient`, wait a moment for one in use."""
+        path = Path(path)
+        store = cls(path, file.open_file(path, write=write, patient=patient), write)
+        try:
+            yield store
+        finally:
+            store._close()
+
+    def _close(self) -> None:
+        if self._views and not self._write:
+            file.keep_reading(self._connection, self.path, self._views)
+            return
+        file.detach(self._connection)
+        if not self._views:
+            self._connection.close()
+
+    # Runs
+
+    def runs(self, dataset: str | None = None) -> list[Run]:
+        """Oldest first."""
+        return runs.list_runs(self._connection, dataset)
+
+    def runs_of(self, dataset: str) -> list[Run]:
+        """As `runs`, but a dataset that is not there is an error."""
+        return runs.runs_of(self._connection, dataset)
+
+    def run(self, dataset: str, name: str | None = None) -> Run:
+        """The named run, or else the latest, unless the runs differ in model."""
+        return runs.choose_run(self.runs_of(dataset), name)
+
+    def source_of(self, run: Run) -> str:
+        """The shortest SOURCE that means this run."""
+        siblings = self.runs(run.dataset)
+        alone = siblings[-1].id == run.id and not runs.differ_in_model(siblings)
+        return run.dataset if alone and not Path(run.dataset).exists() else run.source
+
+    def load(self, dataset: str, run: str | None = None, *, skip_invalid: bool = False) -> Cases:
+        """A run's cases with the dataset's current labels. They outlive the `with` block."""
+        found = self.run(dataset, run)
+        view = f"stored_{len(self._views)}"
+        # Scanned in place, unless we may go on to change the rows under them.
+        self._connection.execute(
+            f"CREATE {'TABLE' if self._write else 'VIEW'} {view} AS "
+            f"SELECT position, {COLUMN_LIST} FROM store.records WHERE run_id = {found.id}"
+        )
+        self._views.append(view)
+        cases = Cases(
+            self._connection,
+            f"SELECT * FROM memory.{view}",
+            name=self.source_of(found),
+            files=[self.path],  # So that no output may overwrite it.
+            preset=found.preset,
+        )
+        cases.skip_invalid = skip_invalid
+        return cases
+
+    def import_cases(
+        self,
+        dataset: str,
+        cases: Cases,
+        *,
+        run: str = IMPORTED,
+        named: bool = True,
+        replace: bool = False,
+    ) -> Imported:
+        """Add what is new in `cases`. Unless `named`, the dataset's name came from their file."""
+        existing = self._claim(dataset, run, "import", cases.files, named)
+        return self._save(dataset, run, "import", cases, cases.files, {}, existing, replace)
+
+    def check_run(
+        self,
+        dataset: str,
+        run: str | None,
+        *,
+        files: Iterable[Path | str] = (),
+        named: bool = True,
+    ) -> None:
+        """Refuse now, before anything is spent, names under which a run could not be saved."""
+        self._claim(dataset, run or self._next_run_name(dataset), "replay", files, named)
+
+    def save_run(
+        self,
+        dataset: str,
+        run: str | None,
+        cases: Cases,
+        *,
+        details: Mapping[str, Any],
+        files: Iterable[Path | str] = (),
+    ) -> Run:
+        """Store answered cases as the dataset's latest run, in place of a replay of that name."""
+        name = run or self._next_run_name(dataset)
+        existing = self._claim(dataset, name, "replay", (), named=True)
+        return self._save(dataset, name, "replay", cases, files, details, existing, True).run
+
+    def _next_run_name(self, dataset: str) -> str:
+        taken = {run.name for run in self.runs(dataset)}
+        return next(name for n in count(1) if (name := f"run-{n}") not in taken)
+
+    def _claim(
+        self, dataset: str, name: str, kind: RunKind, files: Iterable[Path | str], named: bool
+    ) -> Run | None:
+        runs.check_names(dataset, name)
+        if not named:
+            runs.refuse_namesake(self._connection, dataset, runs.file_keys(self.path, files))
+        existing = next((run for run in self.runs(dataset) if run.name == name), None)
+        if (existing and existing.kind != kind) or (kind, name) == ("replay", IMPORTED):
+            other = "a replay" if kind == "import" else "imported cases"
+            raise InputError(f"{dataset}@{name} is for {other}. Give another name with --run.")
+        return existing
+
+    def _save(
+        self,
+        dataset: str,
+        name: str,
+        kind: RunKind,
+        cases: Cases,
+        files: Iterable[Path | str],
+        details: Mapping[str, Any],
+        existing: Run | None,
+        replace: bool,
+    ) -> Imported:
+        keys = runs.file_keys(self.path, files)
+        siblings = self.runs(dataset)
+        read, updated, relabelled, overruled = len(cases), 0, 0, 0
+        with self._beside(cases) as connection, file.transaction(connection, self.path):
+            placed = records.offer(
+                connection, cases.sql, cases.orphans, None if replace else existing
+            )
+            if siblings:
+                relabelled, overruled = labels.settle(connection, dataset, listed(keys, 3) or None)
+            if existing and not replace:
+                run_id = existing.id
+                added, updated = records.extend(connection, existing)
+            else:
+                run_id = runs.start_run(connection, dataset, name, kind, cases.preset, details)
+                if existing:
+                    runs.drop_run(connection, existing)
+                added = records.fill(connection, run_id)
+            if siblings:
+                labels.spread(connection, dataset)
+                draws.mark_members(connection, dataset)
+            if added or updated:
+                runs.summarise_run(connection, run_id)
+            runs.remember_files(connection, dataset, keys)
+            saved = runs.choose_run(runs.list_runs(connection, dataset), name)
+        return Imported(
+            saved, read, added, updated, relabelled, overruled, len(cases.orphans) - placed
+        )
+
+    @contextmanager
+    def _beside(self, cases: Cases) -> Iterator[DuckDBPyConnection]:
+        """Move the store to the cases' connection, so that no row passes through Python."""
+        file.detach(self._connection)
+        try:
+            file.attach(cases.connection, self.path, write=self._write)
+            yield cases.connection
+        finally:
+            file.detach(cases.connection)
+            with suppress(file.StoreError):  # What was saved is saved; the next use will say.
+                file.attach(self._connection, self.path, write=self._write)
+
+    # Replies
+
+    def cached_replies(self, server: str, model: str, keys: Iterable[str]) -> dict[str, Any]:
+        return replies.read(self._connection, server, model, keys)
+
+    def cache_replies(self, server: str, model: str, new: Mapping[str, Any]) -> None:
+        """Keep replies under the model that served them. The first reply of a key stays."""
+        with file.transaction(self._connection, self.path):
+            replies.write(self._connection, server, model, new)
+
+    def cached_models(self, server: str) -> list[str]:
+        """The models that have answered from a server, the most recent first."""
+        return replies.models(self._connection, server)
+
+    # Labels and draws
+
+    def label(
+        self, run: Run, given: Mapping[str, str], *, source: str, via: str, author: str | None
+    ) -> int:
+        """Label cases by id, in every run. Returns a step for `take_back`."""
+        with file.transaction(self._connection, self.path):
+            return labels.give(self._connection, run, given, source=source, via=via, author=author)
+
+    def take_back(self, dataset: str, step: int) -> None:
+        with file.transaction(self._connection, self.path):
+            labels.take_back(self._connection, dataset, step)
+
+    def history(self, dataset: str, case: str | None = None) -> list[labels.Change]:
+        return labels.history(self._connection, dataset, case)
+
+    def given_ids(self, dataset: str) -> list[str]:
+        """The cases that were labelled in review."""
+        return labels.given_ids(self._connection, dataset)
+
+    def without_label(self, run: Run, ids: list[str]) -> list[str]:
+        return labels.without_label(self._connection, run, ids)
+
+    def save_draw(self, run: Run, draw: Draw) -> None:
+        with file.transaction(self._connection, self.path):
+            draws.save(self._connection, run, draw)
+
+    def draws(self, dataset: str) -> list[Draw]:
+        return draws.list_draws(self._connection, dataset)
+
+    def datasets_from(self, files: Iterable[Path]) -> list[str]:
+        keys = set(runs.file_keys(self.path, files))
+        return [name for name, held in runs.files_of(self._connection).items() if held & keys]
+
+    def labels_beyond(self, cases: Cases) -> dict[str, int]:
+        """For each dataset read from these cases' files, its labels for them that they lack."""
+        found = {}
+        for dataset in self.datasets_from(cases.files):
+            unlabelled = ~(cases.present("label") | cases.present("review"))
+            given = cases.rows_of(labels.given_ids(self._connection, dataset))
+            beyond = np.zeros(len(cases), bool)
+            beyond[given[given >= 0]] = True
+            # Counting first spares a plain import of a large file the comparison of its ids.
+            if labels.count_labelled(self._connection, dataset) > (~unlabelled | beyond).sum():
+                held = cases.rows_of(labels.labelled_ids(self._connection, dataset))
+                beyond[held[held >= 0]] |= unlabelled[held[held >= 0]]
+            if beyond.any():
+                found[dataset] = int(beyond.sum())
+        return found
