@@ -9,12 +9,12 @@ import numpy as np
 
 from jevcal.columns import Floats
 from jevcal.errors import InputError
-from jevcal.policy.answers import Answers, Distinct, derive
+from jevcal.policy.answers import ROUNDING_PER_OPTION, Answers, Distinct, derive
 from jevcal.policy.questions import Question
 from jevcal.policy.schema import PARAMETERS, Correction, PolicyFile
-from jevcal.text import quoted, suggestion
+from jevcal.text import listed, quoted, suggestion
 
-FLOOR = 0.005  # A recorded 0.00 means "under 0.005".
+FLOOR = ROUNDING_PER_OPTION  # A recorded 0.00 means "under 0.005".
 # Fine enough to keep answers apart, and coarse enough that every machine gets the same number.
 DECIMALS = 4
 NOTHING_TO_CORRECT = "has no probabilities for the policy's correction to work on"
@@ -95,10 +95,19 @@ def check_correction(name: str, correction: Correction, questions: Mapping[str, 
 
 
 def outdated_corrections(file: PolicyFile, questions: Mapping[str, Question]) -> Iterator[str]:
-    for name, correction in file.corrections.items():
-        about = f"The correction of {quoted(name)} was fitted on"
-        fix = "Run `jevcal recalibrate` again, or delete it."
-        if correction.asked not in (None, questions[name].fingerprint):
-            yield f"{about} other wording. {fix}"
-        elif file.model and correction.model not in (None, file.model):
-            yield f"{about} the model {quoted(correction.model)}, not {quoted(file.model)}. {fix}"
+    corrections = file.corrections
+    if reworded := [
+        name
+        for name, correction in corrections.items()
+        if correction.asked not in (None, questions[name].fingerprint)
+    ]:
+        yield (
+            f"The correction of {listed(reworded)} was fitted on other wording. "
+            "Run `jevcal recalibrate` on new answers, or delete it."
+        )
+    others = {each.model for each in corrections.values() if each.model} - {file.model or ""}
+    if file.model and others:
+        yield (
+            f"The policy names {quoted(file.model)}, but has corrections fitted on answers from "
+            f"{listed(map(quoted, sorted(others)))}. A correction suits only its own model."
+        )

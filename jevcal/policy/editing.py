@@ -11,6 +11,7 @@ from jevcal.errors import InputError
 from jevcal.files import write_text
 from jevcal.policy.loading import parse_policy
 from jevcal.policy.model import Policy, ThresholdValue
+from jevcal.policy.schema import Correction
 from jevcal.text import quoted, suggestion
 
 
@@ -36,6 +37,29 @@ def with_thresholds(policy: Policy, values: Mapping[str, ThresholdValue]) -> Pol
                 document["thresholds"][name] = plain
 
     return edited(policy, change)
+
+
+def with_corrections(policy: Policy, corrections: Mapping[str, Correction]) -> Policy:
+    """A copy with these corrections and no others. `[evidence]` goes: it was for the old ones."""
+    if corrections == policy.corrections:
+        return policy
+    document = tomlkit.parse(policy.text)
+    for key in ("corrections", "evidence"):
+        document.pop(key, None)
+    tables = [_correction_table(name, correction) for name, correction in corrections.items()]
+    newline = "\r\n" if "\r\n" in policy.text else "\n"
+    added = "".join(f"\n{table}" for table in tables).replace("\n", newline)
+    return parse_policy(tomlkit.dumps(document).rstrip() + newline + added, policy.path)
+
+
+def _correction_table(question: str, correction: Correction) -> str:
+    table = tomlkit.table()
+    table.update(correction.model_dump(exclude_unset=True, exclude_none=True, mode="json"))
+    if correction.points:
+        table["points"].multiline(True)
+    if correction.fitted_share:
+        table["fitted_share"].comment("of all groups; `jevcal tune` leaves these out")
+    return tomlkit.dumps({"corrections": {question: table}})
 
 
 def save(policy: Policy, path: Path) -> None:

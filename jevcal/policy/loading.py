@@ -41,7 +41,7 @@ from jevcal.policy.schema import (
     validated,
 )
 from jevcal.policy.state import check_layout
-from jevcal.policy.wording import read_questions
+from jevcal.policy.wording import read_questions, wording_file
 from jevcal.spelling import find_word
 from jevcal.text import listed, printable, quoted, suggestion
 
@@ -134,6 +134,7 @@ def parse_policy(text: str, path: Path | None) -> Policy:
         warnings=(*_warnings(file, rules, on_error), *outdated_corrections(file, questions)),
         text=text,
         path=path,
+        files=tuple(filter(None, (path, wording_file(file, path)))),
     )
 
 

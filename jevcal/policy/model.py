@@ -84,6 +84,7 @@ class Policy:
     # The TOML that all of the above was read from, and its file. A preset has no file.
     text: str = field(compare=False)
     path: Path | None = field(compare=False)
+    files: tuple[Path, ...] = field(default=(), compare=False)  # `path`, and `questions_from`.
 
     def __repr__(self) -> str:
         return f"<Policy {self.name!r} {self.threshold_values}>"

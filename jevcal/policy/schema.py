@@ -152,7 +152,7 @@ class PolicyFile(Table):
     otherwise: Any
     on_error: str | None = None
     irreversible: list[str] = []
-    questions_from: str | None = None
+    questions_from: Annotated[str, Field(pattern=r"^[^\x00]+$")] | None = None
     actions: dict[str, Annotated[Role, BeforeValidator(_word)]] = {
         "allow": "allow",
         "ask": "ask",

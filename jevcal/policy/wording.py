@@ -21,10 +21,15 @@ from jevcal.text import quoted
 _SIDES = set(NOUL_OPTIONS)
 
 
+def wording_file(file: PolicyFile, path: Path | None) -> Path | None:
+    if file.questions_from is None:
+        return None
+    return (path.parent if path else Path()) / file.questions_from
+
+
 def read_questions(file: PolicyFile, path: Path | None) -> dict[str, Question]:
     tables = dict(file.questions)
-    if file.questions_from is not None:
-        source = (path.parent if path else Path()) / file.questions_from
+    if source := wording_file(file, path):
         with about("questions_from"):
             text = read_text(source, MAX_POLICY_BYTES)
             try:

@@ -21,7 +21,7 @@ def places(cases: "Cases") -> Floats:
     digests = b"".join(
         hashlib.md5(text.encode(), usedforsecurity=False).digest() for text in cases.group_texts()
     )
-    return (np.frombuffer(digests, "<u8")[1::2] >> 11) / 2.0**53
+    return np.ldexp(np.frombuffer(digests, "<u8")[1::2] >> 11, -53)
 
 
 def fitted_rows(cases: "Cases", policy: Policy) -> Bools:
