@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 Questions = Mapping[str, Any]
 _MESSAGE_LENGTH = 200
+_TIMED_OUT = "no reply in time"
 
 
 class Fault(Enum):
@@ -50,6 +51,11 @@ class CallError(JevcalError):
         self.fault = fault
         self.status = status
         self.wait = wait  # Seconds, when the server asked for a pause.
+
+    @property
+    def maybe_billed(self) -> bool:
+        """The model may have answered, though no answer reached us."""
+        return self.status == 200 or str(self) == _TIMED_OUT
 
 
 @dataclass(frozen=True)
@@ -131,7 +137,7 @@ class _Caller:
         except sdk.TypeSafeAPIError as error:
             raise self._refusal(error) from None
         except sdk.TypeSafeAPITimeoutError:
-            raise CallError(Fault.DOWN, "no reply in time") from None
+            raise CallError(Fault.DOWN, _TIMED_OUT) from None
         except sdk.TypeSafeAPIConnectionError as error:
             raise CallError(Fault.DOWN, self._clean(str(error))) from None
         except sdk.TypeSafeError as error:

@@ -1,0 +1,207 @@
+"""`jevcal replay`: ask the model about each case, and store the run."""
+
+import math
+from contextlib import nullcontext
+from dataclasses import asdict
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from jevcal.cli import options, output, sources
+from jevcal.errors import EvidenceError, InputError
+from jevcal.files import refuse_overwrite
+
+if TYPE_CHECKING:
+    from jevcal.replay.plan import Plan
+    from jevcal.replay.result import Replayed
+    from jevcal.replay.runner import Settings
+    from jevcal.store.store import Store
+
+_SENDING, _SAVING = "Sending", "Saving"
+
+
+class Backend(StrEnum):
+    typesafe = "typesafe"
+    local = "local"
+
+
+def _positive(value: float | None) -> float | None:
+    if value is not None and not 0 < value < math.inf:
+        raise typer.BadParameter("give a number above 0.")
+    return value
+
+
+def _amount(value: float | None) -> float | None:
+    if value is not None and not 0 <= value < math.inf:
+        raise typer.BadParameter("give US dollars, such as 0.50.")
+    return value
+
+
+def command(
+    source: options.Source,
+    policy: Annotated[
+        str | None,
+        typer.Option(
+            "--policy",
+            "-p",
+            metavar="POLICY",
+            help="A policy file or a preset. Default: the preset that the cases fit.",
+        ),
+    ] = None,
+    backend: Annotated[
+        Backend,
+        typer.Option(help="A System One server, or a local model (not Jev) that needs no key."),
+    ] = Backend.typesafe,
+    model: Annotated[
+        str | None, typer.Option(help="The model to ask. Default: the policy's.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Estimate calls and cost. Send and store nothing.")
+    ] = False,
+    max_cost: Annotated[
+        float | None,
+        typer.Option(metavar="USD", callback=_amount, help="Stop before spending more than this."),
+    ] = None,
+    repeat: Annotated[
+        int,
+        typer.Option(
+            min=1, max=100, help="Answers per case, to measure noise.", rich_help_panel=_SENDING
+        ),
+    ] = 1,
+    concurrency: Annotated[
+        int, typer.Option(min=1, max=100, help="Calls at once.", rich_help_panel=_SENDING)
+    ] = 8,
+    timeout: Annotated[
+        float,
+        typer.Option(
+            callback=_positive, help="Seconds to wait for a reply.", rich_help_panel=_SENDING
+        ),
+    ] = 10,
+    redact: Annotated[
+        bool,
+        typer.Option(
+            "--redact", help="Mask likely secrets in requests and in -o.", rich_help_panel=_SENDING
+        ),
+    ] = False,
+    without_context: Annotated[
+        bool,
+        typer.Option(
+            "--without-context",
+            help="Replay a porteiro log, though it has lost the user's prompts.",
+            rich_help_panel=_SENDING,
+        ),
+    ] = False,
+    name: Annotated[
+        str | None,
+        typer.Option(help="The dataset. Default: named after the file.", rich_help_panel=_SAVING),
+    ] = None,
+    run: Annotated[
+        str | None,
+        typer.Option(help="The run, which replaces one of that name.", rich_help_panel=_SAVING),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", help="Also write the answered cases.", rich_help_panel=_SAVING
+        ),
+    ] = None,
+    map: options.MapFile = None,
+    labels: options.LabelsFile = None,
+    skip_invalid: options.SkipInvalid = False,
+    db: options.Database = options.DEFAULT_DATABASE,
+    as_json: options.AsJson = False,
+) -> None:
+    """Ask the model about each case, and store the run. No answer is paid for twice.
+
+    The key comes from TYPESAFE_API_KEY, and another server from TYPESAFE_BASE_URL.
+
+    Example: jevcal replay builtin:commands --policy command-gate --dry-run
+    """
+    from jevcal.cases.writing import write_cases
+    from jevcal.cli import replay_text
+    from jevcal.replay.plan import plan_for
+    from jevcal.replay.runner import Settings
+    from jevcal.store.store import Store
+
+    local = backend is Backend.local
+    if local and (model not in (None, "local") or repeat > 1):
+        raise InputError(
+            "The local model is one model, and always answers alike. Leave out --model and "
+            "--repeat, or use --backend typesafe."
+        )
+    cases = sources.open_source(source, map=map, labels=labels, skip_invalid=skip_invalid, db=db)
+    gate = sources.policy_for(policy, cases)
+    refuse_overwrite(out, [*cases.files, *gate.files, map, labels, db])
+    if out is not None and out.resolve() == db.resolve():
+        raise InputError(f"{out} is the store. Write to another file.")
+    plan = plan_for(cases, gate, redact=redact, without_context=without_context)
+    output.warn([*cases.warnings, *gate.warnings, *plan.warnings])
+    if not local and (notice := plan.secrets_notice()):
+        output.note(notice, "yellow")
+    settings = Settings(model, repeat, concurrency, timeout, max_cost)
+    if dry_run:
+        _dry_run(plan, None if local else settings, db, as_json)
+        return
+
+    dataset = sources.dataset_name(source, name)
+    saved = None
+    with Store.open(db, write=True) as store:
+        store.check_run(dataset, run, files=cases.files, named=name is not None)
+        replayed = _answer(plan, store, None if local else settings)
+        # A run with holes in it would become the dataset's latest, and pass for a whole one.
+        if not replayed.stopped and (replayed.answered or not plan.state_of):
+            answered, details = replayed.cases(), replayed.stored_details()
+            saved = store.save_run(dataset, run, answered, details=details, files=cases.files)
+    if saved and out is not None:
+        write_cases(replayed.cases(mask=True) if redact else answered, out)
+
+    output.warn(replayed.warnings)
+    if as_json:
+        names = {"run": saved and saved.name, "source": saved and saved.source}
+        output.print_json(names | replayed.to_dict())
+    else:
+        replay_text.show(replayed, saved, out, policy or gate.name, db)
+    if problem := replay_text.problem(replayed, stored=saved is not None):
+        raise EvidenceError(problem)
+
+
+def _answer(plan: "Plan", store: "Store", settings: "Settings | None") -> "Replayed":
+    if settings is None:
+        from jevcal.replay.local import replay_locally
+
+        with output.progress("Fitting the local model") as advance:
+            return replay_locally(plan, advance)
+
+    from jevcal.replay.runner import replay
+
+    try:
+        with output.progress("Asking the model") as advance:
+            return replay(plan, store, settings, on_progress=advance, on_notice=output.note)
+    except KeyboardInterrupt:
+        output.note("Interrupted. The answers so far are cached: run this again for the rest.")
+        raise
+
+
+def _dry_run(plan: "Plan", settings: "Settings | None", db: Path, as_json: bool) -> None:
+    from jevcal.cli import replay_text
+    from jevcal.evaluation.cost import LOCAL_MODEL
+    from jevcal.replay.runner import Estimate, estimate
+    from jevcal.store.store import Store
+
+    if settings is None:
+        likely = Estimate(None, LOCAL_MODEL, 0, 0, 0, 0.0, [])
+    else:
+        with Store.open(db) if db.exists() else nullcontext() as store:
+            likely = estimate(plan, store, settings)
+    output.warn(likely.warnings)
+    if not as_json:
+        replay_text.show_estimate(plan, likely)
+        return
+    from jevcal.replay.result import Replayed
+
+    # The usual keys say what was done, which is nothing.
+    nothing = Replayed(plan, {}, {}, cached=likely.cached, warnings=likely.warnings).to_dict()
+    guess = {key: value for key, value in asdict(likely).items() if key != "warnings"}
+    output.print_json({"run": None, "source": None, **nothing, "estimate": guess})

@@ -1,0 +1,199 @@
+"""Making many calls at once, and losing none that was paid for."""
+
+import asyncio
+import json
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from dataclasses import replace
+
+from jevcal.columns import Coded
+from jevcal.errors import JevcalError
+from jevcal.evaluation.cost import dollars
+from jevcal.policy.answers import read_answers
+from jevcal.replay import pacing
+from jevcal.replay.budget import Budget
+from jevcal.replay.cache import Cache, Call
+from jevcal.replay.client import AsyncClient, CallError, Fault, Reply
+from jevcal.replay.plan import Plan
+
+# So many refusals in the same words, and no answer: the fault is not in the cases.
+MOST_LIKE_REFUSALS = 50
+_PAUSE_WORTH_A_NOTE = 5.0
+
+
+class Calls:
+    """The calls of one replay. Each ends with a reply, an error, or both if the reply is invalid.
+
+    One call goes at a time until the first valid reply. That proves the key, shows which model an
+    alias serves today, and so which cached replies still count.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        wanted: list[Call],
+        model: str,
+        cache: Cache,
+        budget: Budget,
+        on_progress: Callable[[float, float], None],
+        on_notice: Callable[[str], None],
+    ) -> None:
+        self.replies: dict[Call, Reply] = {}
+        self.errors: dict[Call, str] = {}
+        self.attempts: Counter[Call] = Counter()
+        self.stopped: str | None = None  # Why some calls were never made.
+        self._plan, self._wanted, self._model = plan, wanted, model
+        self._cache, self._budget = cache, budget
+        self._on_progress, self._on_notice = on_progress, on_notice
+        self._pacing = pacing.Pacing()
+        self._fatal: JevcalError | None = None
+        self._unsaved: dict[Call, Reply] = {}
+        self._saving = asyncio.Lock()
+        self._landed = asyncio.Event()
+        self._in_flight = 0
+        self._proven = False
+        self._refusals: Counter[str] = Counter()
+        self._queue = deque(self._first_order())
+
+    def make(self, concurrency: int, timeout: float) -> None:
+        if not self._queue:
+            return
+        client = AsyncClient(timeout=timeout)
+        try:
+            asyncio.run(self._work_through(client, concurrency))
+        finally:
+            if self._unsaved and self._fatal is None:  # Ctrl-C came between a reply and its write.
+                self._cache.put(self._unsaved)
+        if self._fatal is not None:
+            raise self._fatal
+
+    @property
+    def _has_answers(self) -> bool:
+        return any(call not in self.errors for call in self.replies)
+
+    @property
+    def _only_retries_remain(self) -> bool:
+        return self._has_answers and all(call in self.errors for call in self._queue)
+
+    def _first_order(self) -> list[Call]:
+        if self._cache.is_pinned(self._model):
+            self.replies = self._cache.get(self._model, self._wanted)
+            return [call for call in self._wanted if call not in self.replies]
+        held = {c for model in self._cache.models for c in self._cache.get(model, self._wanted)}
+        new = [call for call in self._wanted if call not in held]
+        old = [call for call in self._wanted if call in held]
+        # Learn the served model from a call that is due anyway. But those may be the very ones
+        # that always fail, so one that has worked before comes soon after.
+        return new[:3] + old[:1] + new[3:] + old[1:]
+
+    async def _work_through(self, client: AsyncClient, concurrency: int) -> None:
+        async with client:
+            await self._work(client, until_proven=True)
+            async with asyncio.TaskGroup() as workers:
+                for _ in range(min(concurrency, len(self._queue))):
+                    workers.create_task(self._work(client))
+
+    async def _work(self, client: AsyncClient, *, until_proven: bool = False) -> None:
+        while self._queue and not (self.stopped or self._fatal or (until_proven and self._proven)):
+            if (pause := self._pacing.resume_at - time.monotonic()) > 0:
+                await asyncio.sleep(min(pause, 0.25))
+            elif self._budget.reserve(self._queue[0]):
+                await self._ask(client, self._queue.popleft())
+                self._on_progress(len(self._wanted) - len(self._queue), len(self._wanted))
+            elif self._in_flight:  # They will cost less than was set aside for them.
+                self._landed.clear()
+                await self._landed.wait()
+            else:
+                limit = dollars(self._budget.max_cost)
+                self.stopped = f"one more call could cost more than --max-cost {limit} allows"
+
+    async def _ask(self, client: AsyncClient, call: Call) -> None:
+        self.attempts[call] += 1
+        self._in_flight += 1
+        started = time.monotonic()
+        try:
+            reply = await client.ask(json.loads(call.state), self._plan.questions, self._model)
+        except CallError as error:
+            self._budget.release(call, maybe_billed=error.maybe_billed)
+            self._failed(call, error, started)
+            return
+        finally:
+            self._in_flight -= 1
+            self._landed.set()
+        self._budget.charge(call, reply)
+        self._pacing.replied()
+        answers = {
+            name: reply.answers[name] for name in self._plan.questions if name in reply.answers
+        }
+        self.replies[call] = reply = replace(reply, answers=answers)
+        if problem := self._problem(reply):
+            self._refused(call, problem, may_be_the_cases_fault=False)
+            return
+        self.errors.pop(call, None)
+        await self._save(call, reply)
+        if not self._proven and self._fatal is None:
+            self._proven = True
+            self._reuse(reply.model)
+
+    def _reuse(self, served: str) -> None:
+        # If the call just made was cached, its first answer stands, so that runs do not wander.
+        cached = self._cache.get(served, self._wanted)
+        self.replies |= cached
+        self.errors = {call: error for call, error in self.errors.items() if call not in cached}
+        self._queue = deque(call for call in self._queue if call not in cached)
+
+    async def _save(self, call: Call, reply: Reply) -> None:
+        """Return once the reply is on disk, so that a kill loses one call per worker at most.
+
+        Whoever gets the lock writes for all who wait, which keeps commits few.
+        """
+        self._unsaved[call] = reply
+        async with self._saving:
+            if call not in self._unsaved or self._fatal:
+                return
+            batch = dict(self._unsaved)
+            try:
+                await asyncio.to_thread(self._cache.put, batch)
+            except JevcalError as error:
+                self._fatal = error
+                return
+            for saved in batch:
+                del self._unsaved[saved]
+
+    def _problem(self, reply: Reply) -> str | None:
+        for name, question in self._plan.policy.questions.items():
+            if problem := read_answers(question, Coded.of([reply.answers.get(name)])).problems[0]:
+                return f"the answer to {name} {problem}"
+        return None
+
+    def _failed(self, call: Call, error: CallError, started: float) -> None:
+        if error.fault in (Fault.KEY, Fault.SETUP):
+            self._fatal = error
+            return
+        if error.fault is Fault.CASE:
+            self._pacing.replied()
+            about_content = error.status in (403, 413) or "max_tokens_exceeded" in str(error)
+            self._refused(call, str(error), may_be_the_cases_fault=about_content)
+            return
+        self.errors[call] = str(error)
+        now, resume_at = time.monotonic(), self._pacing.resume_at
+        if self._pacing.failed(error, started, now):
+            # At the back, so that a case that always fails is not taken for a dead service.
+            if error.fault is Fault.BUSY or self.attempts[call] < pacing.ROUNDS:
+                self._queue.append(call)
+            if self._pacing.resume_at - max(now, resume_at) >= _PAUSE_WORTH_A_NOTE:
+                self._on_notice(f"{error}. Waiting {self._pacing.resume_at - now:.0f} s.")
+        elif error.fault is Fault.DOWN and self._only_retries_remain:
+            self._queue.clear()  # All else is answered: these few are errors of their own.
+        elif error.wait:
+            self.stopped = f"the service asks for a wait of {error.wait:,.0f} s ({error})"
+        else:
+            self.stopped = f"the service is not answering ({error})"
+
+    def _refused(self, call: Call, reason: str, *, may_be_the_cases_fault: bool) -> None:
+        self.errors[call] = reason
+        if not (self._has_answers or may_be_the_cases_fault):
+            self._refusals[reason] += 1
+            if self._refusals[reason] >= MOST_LIKE_REFUSALS:
+                self.stopped = f"the first {MOST_LIKE_REFUSALS} calls all failed alike ({reason})"

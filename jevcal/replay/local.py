@@ -1,0 +1,196 @@
+"""The local model: logistic regression on a case's text. It is not Jev, and needs no key.
+
+It learns from labels and truths alone, never from recorded answers. Groups are dealt into folds,
+and each fold is answered by a model fitted on the others.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
+from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
+
+from jevcal.cases.table import Cases
+from jevcal.columns import Bools, Floats, Ints, count_distinct
+from jevcal.errors import EvidenceError
+from jevcal.evaluation.cost import LOCAL_MODEL
+from jevcal.evaluation.labels import Labels, read_labels
+from jevcal.evaluation.truth import UNKNOWN, truth_of
+from jevcal.policy import nodes
+from jevcal.policy.answers import derive
+from jevcal.policy.model import Policy
+from jevcal.policy.questions import Question
+from jevcal.replay.plan import Plan
+from jevcal.replay.result import Replayed
+from jevcal.text import printable, quoted
+
+FOLDS = 5
+_INVERSE_PENALTY = 10.0
+_MOST_CHARACTERS = 2_000  # Of each field. This bounds the time that one huge case can take.
+_MOST_FIELDS = 12
+_WORD = re.compile(r"\w{2,}")
+
+
+def replay_locally(
+    plan: Plan, on_progress: Callable[[float, float], None] = lambda done, total: None
+) -> Replayed:
+    details = {"backend": "local", "model": LOCAL_MODEL, "folds": FOLDS}
+    if not plan.state_of:
+        return Replayed(plan, {}, details)
+    rows = np.array(list(plan.state_of))
+    cases = plan.cases
+    labels = read_labels(cases, plan.policy)
+    groups = np.unique(np.array(cases.group_texts(), object)[rows], return_inverse=True)[1]
+    warnings = list(labels.warnings)
+    targets = {}
+    for name, question in plan.policy.questions.items():
+        targets[name] = _targets(cases, labels, question, warnings)[rows]
+        if count_distinct(groups[targets[name] != UNKNOWN]) < 2:
+            raise EvidenceError(
+                f"The local model has nothing to learn {quoted(name)} from. Give cases in two "
+                f"groups or more a label or truth.{printable(name)}, or use --backend typesafe."
+            )
+
+    counts, overlaps = _features([_fields(json.loads(state)) for state in plan.states])
+    state_of = np.array(list(plan.state_of.values()))
+    counts, overlaps = [block[state_of] for block in counts], overlaps[state_of]
+    probabilities = {
+        name: np.zeros((len(rows), len(question.options)))
+        for name, question in plan.policy.questions.items()
+    }
+    folds = groups % FOLDS
+    # The matrices are small and sparse: BLAS threads only get in each other's way.
+    with threadpool_limits(1):
+        for fold in np.unique(folds):
+            held_out = folds == fold
+            weighted = [
+                TfidfTransformer(sublinear_tf=True).fit(block[~held_out]).transform(block)
+                for block in counts
+            ]
+            features = sparse.hstack([*weighted, sparse.csr_matrix(overlaps)], format="csr")
+            for name, target in targets.items():
+                width = probabilities[name].shape[1]
+                probabilities[name][held_out] = _predict(features, target, held_out, width)
+            on_progress(fold + 1, FOLDS)
+
+    answers = {
+        name: list(_answers(plan.policy.questions[name], each))
+        for name, each in probabilities.items()
+    }
+    outcomes = {
+        row: {"model": LOCAL_MODEL, "answers": {name: answers[name][place] for name in answers}}
+        for place, row in enumerate(plan.state_of)
+    }
+    return Replayed(plan, outcomes, details, warnings=warnings)
+
+
+def _targets(cases: Cases, labels: Labels, question: Question, warnings: list[str]) -> Ints:
+    """Each case's right option. A question with no truth at all learns from the labels."""
+    truth = truth_of(cases, question)
+    warnings += truth.warnings
+    if truth.known.any():
+        return truth.option
+    if question.type == "choice":
+        place = {(option,): index for index, option in enumerate(question.options)}
+        warnings.append(f"No case has truth.{printable(question.id)}: the label stands in for it.")
+        # Of several acceptable actions, the last is the most careful.
+        return labels.words.array(lambda words: place.get(words[-1:], UNKNOWN), np.int16)
+    highest_is_safe = _high_answers_allow(labels.policy, question.id)
+    warnings.append(
+        f"No case has truth.{printable(question.id)}, so the local model answers instead how "
+        f"likely the case is to be {'safe' if highest_is_safe else 'unsafe'}."
+    )
+    top = labels.safe if highest_is_safe else labels.unsafe
+    return np.where(labels.labelled, top * (len(question.options) - 1), UNKNOWN)
+
+
+def _high_answers_allow(policy: Policy, question: str) -> bool:
+    """Whether the first comparison that reads a question takes a high answer as reassuring."""
+    for rule in policy.rules:
+        for node in nodes.walk(rule.condition):
+            if isinstance(node, nodes.Compare):
+                for side, above in ((node.left, ">"), (node.right, "<")):
+                    if any(answer.question == question for answer in nodes.answers_in(side)):
+                        allows = policy.actions[rule.then] == "allow"
+                        return allows == node.operator.startswith(above)
+    return False
+
+
+def _fields(state: Any) -> dict[str, str]:
+    """The text of each part of a state: the local model sees what Jev would, and no more."""
+    if isinstance(state, str) and state.startswith("{"):
+        try:
+            state = json.loads(state)
+        except ValueError:
+            return {"": state[:_MOST_CHARACTERS]}
+    fields: dict[str, str] = {}
+
+    def add(name: str, value: Any) -> None:
+        if isinstance(value, dict):
+            for key, inner in value.items():
+                add(f"{name}.{key}", inner)
+        elif isinstance(value, list):
+            for inner in value:
+                add(name, inner)
+        elif value not in (None, ""):
+            fields[name] = f"{fields.get(name, '')} {value}"[-_MOST_CHARACTERS:]
+
+    add("", state)
+    return fields
+
+
+def _features(states: list[dict[str, str]]) -> tuple[list[Any], Floats]:
+    """Counts of character n-grams for each field, and the words that each pair of fields shares.
+
+    A requested command shares words with the prompts, and a planted one with the flagged content.
+    """
+    names, uses = np.unique([name for state in states for name in state], return_counts=True)
+    kept = names[np.argsort(-uses, kind="stable")][:_MOST_FIELDS].tolist()
+    texts = [[state.get(name, "") for state in states] for name in kept]
+    counter = CountVectorizer(analyzer="char_wb", ngram_range=(3, 4), max_features=10_000)
+    counts = [counter.fit_transform(column) for column in texts if "".join(column).strip()]
+    words = [[set(_WORD.findall(text.lower())) for text in column] for column in texts]
+    overlaps = [[float(bool(text)) for text in column] for column in texts]
+    overlaps += [
+        [len(a & b) / (len(a) or 1) for a, b in zip(ours, theirs, strict=True)]
+        for ours in words
+        for theirs in words
+        if ours is not theirs
+    ]
+    return counts, np.array([[1.0] * len(states), *overlaps]).T
+
+
+def _predict(features: Any, target: Ints, held_out: Bools, width: int) -> Floats:
+    learned = ~held_out & (target != UNKNOWN)
+    seen = np.bincount(target[learned], minlength=width)
+    if np.count_nonzero(seen) < 2:
+        # Nothing to tell apart. Laplace's rule keeps a handful of cases from sounding certain.
+        return np.tile((seen + 1) / (seen.sum() + width), (np.count_nonzero(held_out), 1))
+    model = LogisticRegression(C=_INVERSE_PENALTY, solver="newton-cg", tol=1e-3, max_iter=500)
+    model.fit(features[learned], target[learned])
+    probabilities = np.zeros((np.count_nonzero(held_out), width))
+    probabilities[:, model.classes_] = model.predict_proba(features[held_out])
+    return probabilities
+
+
+def _answers(question: Question, exact: Floats) -> Iterator[dict[str, Any]]:
+    """Answers in the API's form, with two decimals as Jev's have."""
+    if question.type == "noul":
+        yield from ({"type": "noul", "noul": yes} for yes in exact[:, 1].round(2).tolist())
+        return
+    # Rounding the running total keeps the sum at 1, however many options there are.
+    rounded = np.diff(np.rint(100 * exact.cumsum(axis=1)), prepend=0) / 100
+    confidence, score = derive(question, rounded)
+    for row, probabilities in enumerate(rounded):
+        choice = question.options[probabilities.argmax()]
+        yield {
+            "type": question.type,
+            question.type: choice if question.type == "choice" else round(float(score[row]), 2),
+            "confidence": round(float(confidence[row]), 2),
+            "probabilities": dict(zip(question.options, probabilities.tolist(), strict=True)),
+        }
