@@ -244,7 +244,7 @@ def _log_path(name: PathName | None, *policies: Policy) -> Path | None:
     path = Path(name).expanduser().resolve()  # An agent may change the working directory.
     if not path.name or path.suffix == ".gz":
         raise InputError(f"{quoted(name)} cannot be a log. Name a plain file: decisions.jsonl.")
-    if any(policy.path and policy.path.resolve() == path for policy in policies):
+    if any(file.resolve() == path for policy in policies for file in policy.files):
         raise InputError(f"{path} is the policy. Log to another file.")
     return path
 

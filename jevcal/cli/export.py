@@ -1,0 +1,121 @@
+"""`jevcal export`: cases and thresholds for other tools."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jevcal.cli import options, output
+from jevcal.errors import InputError
+from jevcal.files import refuse_overwrite, write_text
+from jevcal.text import counted, printable
+
+app = typer.Typer(
+    no_args_is_help=True,
+    help="""Write a run's cases, or a policy's thresholds, for another tool.
+
+    Example: jevcal export cases commands@run-1 -o cases.jsonl
+    """,
+)
+
+
+class Language(StrEnum):
+    JSON = "json"
+    PYTHON = "python"
+    JEV_GUARD = "jev-guard"
+
+
+@app.command()
+def cases(
+    source: options.Source,
+    out: Annotated[
+        Path,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="Ends in .jsonl, .csv, .parquet or .jevl."
+        ),
+    ],
+    policy: Annotated[
+        str | None,
+        typer.Option(
+            "--policy",
+            "-p",
+            metavar="POLICY",
+            help="For .jevl, which holds the questions. Default: the preset that the answers fit.",
+        ),
+    ] = None,
+    map: options.MapFile = None,
+    labels: options.LabelsFile = None,
+    skip_invalid: options.SkipInvalid = False,
+    db: options.Database = options.DEFAULT_DATABASE,
+    as_json: options.AsJson = False,
+) -> None:
+    """Write cases with their labels and answers. jevcal reads every format back.
+
+    Commit a run as .jsonl, and `jevcal check` needs no key in CI.
+
+    Example: jevcal export cases commands@run-1 -o cases.jsonl
+    """
+    from jevcal.cli.sources import open_source, policy_for
+    from jevcal.export.cases import export_cases, format_of
+
+    form = format_of(out)
+    if policy is not None and form != "jevl":
+        raise InputError("--policy is for .jevl only: other formats hold the cases as they are.")
+    loaded = open_source(source, map=map, labels=labels, skip_invalid=skip_invalid, db=db)
+    gate = policy_for(policy, loaded) if form == "jevl" else None
+    refuse_overwrite(out, [*loaded.files, *(gate.files if gate else ()), map, labels, db])
+    warnings = [*loaded.warnings, *export_cases(loaded, out, gate)]
+    output.warn(warnings)
+    if as_json:
+        output.print_json(
+            {"file": str(out), "format": form, "cases": len(loaded), "warnings": warnings}
+        )
+    else:
+        output.say(f"Wrote {counted(len(loaded), 'case')} to {printable(str(out))}.")
+
+
+@app.command()
+def thresholds(
+    policy: Annotated[
+        str, typer.Option("--policy", "-p", metavar="POLICY", help="A policy file or a preset.")
+    ],
+    language: Annotated[
+        Language | None,
+        typer.Option("--format", help="Default: python for a .py file, and otherwise json."),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: stdout.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="The same as --format json.")] = False,
+) -> None:
+    """Write a policy's thresholds as JSON, Python constants or jev-guard's variables.
+
+    Thresholds that would mean something else in the other gate are refused.
+
+    Example: jevcal export thresholds --policy tuned.toml --format python
+    """
+    from jevcal.export import jev_guard
+    from jevcal.export import thresholds as plain
+    from jevcal.policy.loading import load_policy
+
+    if as_json and language not in (None, Language.JSON):
+        raise InputError(f"--json and --format {language} contradict each other. Give one.")
+    is_module = out is not None and out.suffix == ".py" and not as_json
+    language = language or (Language.PYTHON if is_module else Language.JSON)
+    gate = load_policy(policy)
+    refuse_overwrite(out, gate.files)
+    writers = {
+        Language.JSON: plain.as_json,
+        Language.PYTHON: plain.as_python,
+        Language.JEV_GUARD: jev_guard.as_variables,
+    }
+    text = writers[language](gate)
+    output.warn([*gate.warnings, *plain.cautions(gate)])
+    if language is Language.JEV_GUARD:
+        output.warn(jev_guard.cautions(gate))
+    if out is None:
+        print(text, end="")
+    else:
+        write_text(out, text)
+        output.note(f"Wrote {printable(str(out))}.")

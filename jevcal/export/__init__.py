@@ -1,0 +1,1 @@
+"""Cases and thresholds in the forms that other tools read."""
