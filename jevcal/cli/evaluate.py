@@ -51,7 +51,7 @@ def command(
     check_settings(bins, level)
     cases = sources.open_source(source, map=map, labels=labels, skip_invalid=skip_invalid, db=db)
     gate = (sources.policy_for if decisions else sources.optional_policy)(policy, cases)
-    refuse_overwrite(decisions, [*cases.files, policy, map, labels, db])
+    refuse_overwrite(decisions, [*cases.files, *(gate.files if gate else ()), map, labels, db])
     result = evaluate(cases, gate, bins=bins, by=by, level=level)
     if decisions and result.judged:
         _write_decisions(result.judged, decisions)
@@ -86,11 +86,12 @@ def show(result: "Evaluation") -> None:
 
 def _suggest(result: "Evaluation", given: str, *, named_policy: bool) -> None:
     steps = []
-    if result.judged is None:
+    if result.mostly_failed:
+        preset = result.judged.policy.name if result.judged else "command-gate"
+        named = "" if named_policy else f" --policy {preset}"
+        steps.append(("Get the answers", f"jevcal replay {given}{named} --dry-run"))
+    elif result.judged is None:
         steps.append(("Write a policy, to measure a gate", "jevcal init -o gate.toml"))
-    elif result.mostly_failed:
-        named = "" if named_policy else f" --policy {result.judged.policy.name}"
-        steps.append(("Get the answers", f"jevcal replay {given}{named}"))
     else:
         if result.evidence and result.evidence.kind != "none":
             steps.append(("Suggest thresholds", f"jevcal tune {given} --max-false-allow 5%"))

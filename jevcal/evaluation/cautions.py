@@ -97,6 +97,13 @@ def about_facts(policy: Policy, inputs: Inputs) -> Iterator[str]:
 
 def about_models(models: Coded[str | None], policy: Policy | None) -> Iterator[str]:
     served = {name: cases for name, cases in models.counts().items() if name is not None}
+    for question, correction in policy.corrections.items() if policy else ():
+        if correction.model and (others := [name for name in served if name != correction.model]):
+            yield (
+                f"The correction of {quoted(question)} was fitted on answers from "
+                f"{model_name(correction.model)}, and may distort those from "
+                f"{listed(map(model_name, others))}. `jevcal recalibrate` fits it again."
+            )
     if len(served) > 1:
         each = listed(f"{model_name(name)} ({cases:,})" for name, cases in served.items())
         yield f"Several models answered: {each}. Pooled figures hold for none of them alone."

@@ -9,17 +9,17 @@ import numpy as np
 
 from jevcal.cases.presets import fitting_preset
 from jevcal.cases.table import Cases
-from jevcal.columns import Bools, Coded, Ints, count
+from jevcal.columns import Bools, Coded, Ints, count, count_distinct
 from jevcal.errors import InputError
 from jevcal.evaluation import cautions
 from jevcal.evaluation.cost import cost_of, latency_of
 from jevcal.evaluation.draws import read_draws
 from jevcal.evaluation.evidence import Evidence, label_sources, weigh
 from jevcal.evaluation.gate import measure_gate, rates_of
+from jevcal.evaluation.inferred import inferred_answers, with_unchosen
 from jevcal.evaluation.judged import Judged, judge, served_models
 from jevcal.evaluation.questions import (
     QuestionMetrics,
-    inferred_answers,
     measure_question,
     separation_of,
 )
@@ -73,9 +73,11 @@ def evaluate_judged(
     """
     evidence = evidence or weigh(judged)
     cases, inputs = judged.cases, judged.inputs
-    study = _Study(
-        cases, judged, evidence, inputs.answers, judged.models, inputs.failed, bins, level
-    )
+    answers = {
+        name: each if judged.policy.questions[name].options else with_unchosen(cases, each)
+        for name, each in inputs.answers.items()
+    }
+    study = _Study(cases, judged, evidence, answers, judged.models, inputs.failed, bins, level)
     differing = () if candidate else judged.applied.warnings(cases, judged.decisions)
     return study.evaluation(by, (*judged.warnings, *differing, *evidence.warnings))
 
@@ -123,6 +125,11 @@ class _Study:
                 unfit = unfit | (truth.from_label & ~self.evidence.rows)
             usable[name] = truth.only(~unfit) if unfit.any() else truth
         return usable
+
+    @cached_property
+    def repeating_groups(self) -> Ints | None:
+        groups = self.cases.groups
+        return groups if count_distinct(groups) < len(groups) else None
 
     @cached_property
     def errors(self) -> Bools:
@@ -189,7 +196,7 @@ class _Study:
             self.truths[name],
             rows,
             self.failed,
-            self.cases.groups,
+            self.repeating_groups,
             bins=self.bins,
             level=self.level,
             separation=separation,

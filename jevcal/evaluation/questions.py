@@ -1,6 +1,5 @@
 """Each question's answers against their truth: accuracy, calibration and separation."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,19 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jevcal.cases.table import Cases
-from jevcal.columns import Bools, Coded, Floats, Ints, count
+from jevcal.columns import Bools, Floats, Ints, count
+from jevcal.evaluation.inferred import inferred_answers as inferred_answers
 from jevcal.evaluation.judged import Judged
 from jevcal.evaluation.truth import Source, Truth
 from jevcal.metrics import calibration, scores
 from jevcal.metrics.bounds import Rate
 from jevcal.metrics.calibration import PROBABILITY_FLOOR, Bin, Noise, Tally, tally
 from jevcal.metrics.isotonic import Isotonic, isotonic
-from jevcal.policy.answers import Answers, read_answers
-from jevcal.policy.questions import NOUL_OPTIONS, Question, QuestionType
-from jevcal.spelling import folded
-
-_TYPES: tuple[QuestionType, ...] = ("noul", "choice", "score")
+from jevcal.policy.answers import Answers
+from jevcal.policy.questions import Question, QuestionType
 
 
 @dataclass(frozen=True)
@@ -141,14 +137,17 @@ def measure_question(
     truth: Truth,
     rows: Bools,
     failed: Bools,
-    groups: Ints,
+    groups: Ints | None,
     *,
     bins: int,
     level: float,
     separation: Separation | None = None,
     corrected: bool = False,
 ) -> QuestionMetrics:
-    """The figures over `rows`. An answer beside a `failed` call is none, as for the gate."""
+    """The figures over `rows`. An answer beside a `failed` call is none, as for the gate.
+
+    `groups` may be None when no case repeats.
+    """
     question, distinct = answers.question, answers.distinct
     width = max(len(question.options), 1)
     answered = answers.valid & rows & ~failed
@@ -199,17 +198,6 @@ def separation_of(answers: Answers, judged: Judged, rows: Bools) -> Separation |
     return max(found, key=lambda each: each.auroc, default=None)
 
 
-def inferred_answers(cases: Cases) -> dict[str, Answers]:
-    """Every question's answers when there is no policy: the answers give types and options."""
-    read = {}
-    for name in cases.questions:
-        recorded = cases.answers(name)
-        kind = _commonest_type(recorded)
-        options = NOUL_OPTIONS if kind == "noul" else ()
-        read[name] = read_answers(Question(name, kind, options), recorded)
-    return read
-
-
 def _probability_figures(
     question: Question,
     probabilities: Floats,
@@ -239,11 +227,11 @@ def _probability_figures(
     }
 
 
-def _clearly_above_noise(curve: Curve, groups: Ints, rows: Bools) -> bool:
+def _clearly_above_noise(curve: Curve, groups: Ints | None, rows: Bools) -> bool:
     # Rounding to two decimals can itself leave a gap, however many labels there are.
     excess = curve.ece - PROBABILITY_FLOOR
-    if excess <= curve.noise.ceiling:
-        return False
+    if groups is None or excess <= curve.noise.ceiling:
+        return excess > curve.noise.ceiling
     # Repeats of a case err together, which widens the noise by the root of their typical number.
     sizes = np.unique(groups[rows], return_counts=True)[1].astype(float)
     return bool(excess > curve.noise.ceiling * np.sqrt(sizes @ sizes / sizes.sum()))
@@ -261,26 +249,3 @@ def _signals(answers: Answers, judged: Judged) -> dict[str, Floats]:
         return {f"1 - P({', '.join(allowing)})": 1 - answers.distinct_number("p", allowing)}
     columns = answers.distinct.probabilities.T
     return {f"P({name})": column for name, column in zip(question.options, columns, strict=True)}
-
-
-def _commonest_type(recorded: Coded[Any]) -> QuestionType:
-    votes: Counter[QuestionType] = Counter()
-    for answer, cases in recorded.tally():
-        if answer is not None:
-            votes[_type_of(answer)] += cases
-    return max(_TYPES, key=lambda kind: votes[kind])
-
-
-def _type_of(answer: Any) -> QuestionType:
-    if not isinstance(answer, dict):
-        return "noul"
-    stated = answer.get("type")
-    for kind in _TYPES:
-        if stated == kind or (stated and folded(str(stated)) == kind):
-            return kind
-    for kind in _TYPES:
-        if answer.get(kind) is not None:
-            return kind
-    given = answer.get("probabilities")
-    by_level = isinstance(given, dict) and given and all(key.isdigit() for key in given)
-    return "score" if by_level or isinstance(given, list) else "choice"

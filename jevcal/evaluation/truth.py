@@ -1,12 +1,13 @@
 """The right answer to a question, case by case."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from jevcal.cases.table import Cases
-from jevcal.columns import Bools, Ints
+from jevcal.columns import Bools, Coded, Ints
 from jevcal.evaluation.judged import Judged
 from jevcal.evaluation.labels import refuse_or_skip
 from jevcal.policy.questions import Question
@@ -36,7 +37,7 @@ class Truth:
 
     def only(self, rows: Bools) -> "Truth":
         """The same cases, with the truth of all but `rows` unknown."""
-        option = np.where(rows, self.option, UNKNOWN)
+        option = np.where(rows, self.option, np.int16(UNKNOWN))
         return replace(self, option=option, from_label=self.from_label & rows)
 
 
@@ -47,7 +48,7 @@ def truth_of(cases: Cases, question: Question, judged: Judged | None = None) -> 
     review. That leaves out cases decided by a rule that reads another question: a requested
     force-push is labelled allow, yet ask is the right Choice.
     """
-    given = cases.column(f"truth.{question.id}")
+    given = recorded_truth(cases, question.id)
     option = given.array(lambda value: _option(question, value), np.int16)
     warnings = refuse_or_skip(
         cases,
@@ -66,6 +67,17 @@ def truth_of(cases: Cases, question: Question, judged: Judged | None = None) -> 
         from_label = (option == UNKNOWN) & (labelled >= 0) & ~judged.labels.from_review & ~elsewhere
         option = np.where(from_label, labelled, option)
     return Truth(np.maximum(option, UNKNOWN), from_label, warnings)
+
+
+def recorded_truth(cases: Cases, question: str) -> Coded[Any]:
+    """A question's `truth` as written. Truths are few and discrete, so one read serves them all."""
+
+    def entry(truths: Any) -> Any:
+        if not isinstance(truths, Mapping):
+            return None
+        return truths.get(question if question in truths else find_word(question, truths))
+
+    return cases.column("truth").map(entry)
 
 
 def _chooses_an_action(question: Question, judged: Judged) -> bool:
