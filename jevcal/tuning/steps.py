@@ -1,0 +1,94 @@
+"""The values that a threshold may take, from the loosest to the tightest."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from jevcal.columns import Bools, Floats
+from jevcal.policy import nodes
+from jevcal.policy.evaluator import Inputs
+from jevcal.policy.model import Policy, Threshold, ThresholdValue
+from jevcal.tuning.directions import Direction, comparisons
+
+USUAL_DECIMALS = 2
+MOST_DECIMALS = 4
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """A threshold's steps. A higher position never allows a case that a lower one stops."""
+
+    name: str
+    values: Floats  # NaN is "off".
+    current: int
+    direction: Direction
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def between(self, first: int, last: int) -> "Ladder":
+        return Ladder(
+            self.name, self.values[first : last + 1], self.current - first, self.direction
+        )
+
+
+def ladder(name: str, threshold: Threshold, direction: Direction, decimals: int) -> Ladder:
+    values = grid(threshold, decimals)
+    if may_be_off(threshold, direction):
+        values = np.insert(values, len(values) if direction.off_end > 0 else 0, np.nan)
+    values = values[:: direction.tightens]
+    return Ladder(name, values, position_of(threshold.number, values), direction)
+
+
+def grid(threshold: Threshold, decimals: int = USUAL_DECIMALS) -> Floats:
+    """The numbers within a threshold's range, rising. Its value and its bounds are among them.
+
+    >>> grid(Threshold(0.505, 0.49, 0.52, False, (0, 1))).tolist()
+    [0.49, 0.5, 0.505, 0.51, 0.52]
+    """
+    named = [n for n in (threshold.value, threshold.min, threshold.max) if n is not None]
+    top = threshold.scale[1] if threshold.scale else 0
+    # Whole numbers are divided, not steps added, so that 0.07 is the 0.07 that a file holds.
+    ticks = np.arange(round(top * 10**decimals) + 1 if threshold.scale else 0)
+    if decimals == MOST_DECIMALS:
+        # Fine answers pile up at the ends. Elsewhere the last decimal only costs time.
+        ticks = ticks[(ticks % 10 == 0) | (ticks < 100) | (ticks > len(ticks) - 100)]
+    values = np.union1d(ticks / 10**decimals, named)
+    low = -math.inf if threshold.min is None else threshold.min
+    high = math.inf if threshold.max is None else threshold.max
+    return values[(values >= low) & (values <= high)]
+
+
+def may_be_off(threshold: Threshold, direction: Direction) -> bool:
+    bound = threshold.max if direction.off_end > 0 else threshold.min
+    return bool(direction.off_end) and (bound is None or threshold.value is None)
+
+
+def position_of(value: float, values: Floats) -> int:
+    return int(np.argmax(np.isnan(values) if math.isnan(value) else values == value))
+
+
+def shown(value: float) -> ThresholdValue:
+    return "off" if math.isnan(value) else float(value)
+
+
+def decimals_in(policy: Policy, name: str, inputs: Inputs, rows: Bools) -> int:
+    """How finely `rows` give the answers that a threshold is compared with."""
+    decimals = USUAL_DECIMALS
+    for answer in {
+        answer
+        for rule in policy.rules
+        for comparison, _ in comparisons(rule.condition)
+        if name in nodes.thresholds_in(comparison)
+        for answer in nodes.answers_in(comparison)
+        if isinstance(answer, nodes.AnswerNumber)
+    }:
+        answers = inputs.answers[answer.question]
+        numbers = answers.distinct_number(answer.field, answer.options)
+        while decimals < MOST_DECIMALS:
+            finer = np.abs(numbers - numbers.round(decimals)) > 1e-9
+            if not (finer.any() and finer[answers.codes[rows]].any()):
+                break
+            decimals += 1
+    return decimals
