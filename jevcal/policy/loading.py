@@ -42,7 +42,7 @@ from jevcal.policy.schema import (
 )
 from jevcal.policy.state import check_layout
 from jevcal.policy.wording import read_questions, wording_file
-from jevcal.spelling import find_word
+from jevcal.spelling import as_number, find_word
 from jevcal.text import listed, printable, quoted, suggestion
 
 # tomllib takes quadratic time over the parts of a dotted key, so these are found beforehand.
@@ -93,8 +93,10 @@ def parse_toml(text: str) -> dict[str, Any]:
 
 def parse_policy(text: str, path: Path | None) -> Policy:
     content = parse_toml(text)
-    if isinstance(version := content.get("version"), int) and version > POLICY_VERSION:
-        raise InputError(f"version {version} is from a newer jevcal. Upgrade jevcal to read it.")
+    if not content:
+        raise InputError("it is empty. `jevcal init` writes a policy to edit.")
+    if (version := as_number(content.get("version"))) > POLICY_VERSION:
+        raise InputError(f"version {version:g} is from a newer jevcal. Upgrade jevcal to read it.")
     file = validated(PolicyFile, content)
     if not 0 < len(file.actions) <= MAX_OPTIONS:
         raise InputError(f"[actions] must list from 1 to {MAX_OPTIONS} actions.")

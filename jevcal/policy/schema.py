@@ -146,7 +146,7 @@ class Correction(Table):
 
 
 class PolicyFile(Table):
-    version: Literal[1] = 1
+    version: Annotated[int, Field(ge=1)] = POLICY_VERSION
     name: str | None = None
     model: str | None = None
     otherwise: Any

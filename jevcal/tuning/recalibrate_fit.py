@@ -148,7 +148,7 @@ def _sigmoid(seen: calibration.Tally) -> Correction:
         return float(seen.counts @ np.logaddexp(0, odds) - targets @ odds), slope
 
     bounds = [(1 / _SOFTEST, 1 / _SHARPEST), (-30.0, 30.0)]
-    best = minimize(loss, np.array([1.0, 0.0]), jac=True, bounds=bounds, method="L-BFGS-B")
+    best = minimize(loss, np.array([1.0, 0.0]), jac=True, bounds=bounds, method="TNC")
     slope, intercept = best.x.round(3).tolist()
     return Correction(method="sigmoid", slope=slope, intercept=intercept)
 

@@ -4,7 +4,6 @@ The split reads nothing but a case's group. It is therefore the same in any file
 log, and each side of it is as fair a sample as the whole.
 """
 
-import hashlib
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,10 +17,7 @@ if TYPE_CHECKING:
 
 def places(cases: "Cases") -> Floats:
     """Each case's group as a number in [0, 1). Saved policies rely on it: it must never change."""
-    digests = b"".join(
-        hashlib.md5(text.encode(), usedforsecurity=False).digest() for text in cases.group_texts()
-    )
-    return np.ldexp(np.frombuffer(digests, "<u8")[1::2] >> 11, -53)
+    return np.ldexp(cases.group_digests >> 11, -53)
 
 
 def fitted_rows(cases: "Cases", policy: Policy) -> Bools:
