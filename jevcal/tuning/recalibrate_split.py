@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def places(cases: "Cases") -> Floats:
     """Each case's group as a number in [0, 1). Saved policies rely on it: it must never change."""
-    return np.ldexp(cases.group_digests >> 11, -53)
+    return np.asarray(np.ldexp(cases.group_digests >> 11, -53), np.float64)
 
 
 def fitted_rows(cases: "Cases", policy: Policy) -> Bools:
