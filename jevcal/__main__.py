@@ -5,7 +5,7 @@ import sys
 
 def main() -> None:
     arguments = sys.argv[1:]
-    if arguments[:1] == ["hook"] and not {"-h", "--help"} & set(arguments):
+    if arguments[:1] == ["hook"] and arguments[1:] not in (["-h"], ["--help"]):
         # The hook runs before every command of an agent, so it skips typer and rich.
         from jevcal.live import hook
 

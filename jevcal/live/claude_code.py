@@ -12,11 +12,12 @@ from jevcal.live.decisions import Decision
 from jevcal.live.gate import Gate
 from jevcal.live.screening import Screening
 from jevcal.live.transcript import last_rows
-from jevcal.text import printable
+from jevcal.text import printable, quoted
 
 Event = Mapping[str, Any]
 Reply = dict[str, Any] | None
 _PERMISSIONS = {"allow": "allow", "ask": "ask", "block": "deny"}
+_AFTER_DECIDING = ("PermissionRequest", "PermissionDenied")
 _SOURCE_KEYS = ("url", "file_path", "command", "query", "pattern")
 
 
@@ -28,6 +29,9 @@ class HookGate(Gate):
             return self._before_tool(event, auto_allow)
         if name in ("PostToolUse", "PostToolUseFailure"):
             return self._after_tool(event, screen)
+        if name not in _AFTER_DECIDING and ("tool_input" in event or "command" in event):
+            # Another host's word for PreToolUse, perhaps. Silence would let the command run.
+            raise InputError(f"{quoted(name)} is not a hook event of Claude Code that we know.")
         self._catch_up(event, last_rows(event.get("transcript_path"), 0))
         return None
 

@@ -2,18 +2,18 @@
 
 import fcntl
 import json
-import mmap
 import os
 import stat
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from jevcal.errors import InputError
 
 # A writer holds the lock for one write, so a wait this long means that it is stuck.
 LOCK_WAIT_SECONDS = 2.0
+_BLOCK = 1 << 18
 
 
 def encoded(value: Any) -> bytes:
@@ -43,12 +43,23 @@ def holds(path: Path, case_id: str) -> bool:
     """Whether a line starts with this id. The search runs from the end, where new ones are."""
     start = b'{"id": ' + encoded(case_id) + b","
     try:
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as text:
-            return text.rfind(b"\n" + start) >= 0 or text[: len(start)] == start
-    except (FileNotFoundError, ValueError):  # An empty file cannot be mapped.
+        with path.open("rb") as file:
+            return any(line.startswith(start) for line in lines_backward(file))
+    except FileNotFoundError:
         return False
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def lines_backward(file: BinaryIO) -> Iterator[bytes]:
+    # Not mmap: if the file shrank meanwhile, a signal would end the hook, and the command run.
+    end, rest = file.seek(0, os.SEEK_END), b""
+    while end:
+        start = file.seek(max(end - _BLOCK, 0))
+        rest, *lines = (file.read(end - start) + rest).split(b"\n")
+        yield from reversed(lines)
+        end = start
+    yield rest
 
 
 def _append(descriptor: int, data: bytes) -> None:

@@ -1,12 +1,12 @@
 """The end of a transcript that is still being written, which can be hundreds of megabytes."""
 
 import json
-import mmap
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from jevcal.cases.transcripts import prompt_in
+from jevcal.live.log import lines_backward
 
 # These are parsed whole. Of earlier lines only the user's prompts matter.
 RECENT_LINES = 300
@@ -17,23 +17,20 @@ def last_rows(path: object, prompts: int) -> list[dict[str, Any]] | None:
     try:
         if not isinstance(path, str) or not (transcript := Path(path).expanduser()).is_file():
             return None
-        with (
-            transcript.open("rb") as file,
-            mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as text,
-        ):
-            return _rows(text, prompts)
-    except (OSError, ValueError, RuntimeError):  # Also an empty file, or an unknown ~user.
+        with transcript.open("rb") as file:
+            return _rows(lines_backward(file), prompts)
+    except (OSError, RuntimeError):  # The latter for an unknown ~user.
         return None
 
 
-def _rows(text: mmap.mmap, prompts: int) -> list[dict[str, Any]]:
+def _rows(newest_first: Iterable[bytes], prompts: int) -> list[dict[str, Any]]:
     rows = []
-    for number, (start, end) in enumerate(_lines_backward(text)):
+    for number, line in enumerate(newest_first):
         recent = number < RECENT_LINES
         if not recent and prompts <= 0:
             break
-        if recent or _may_be_prompt(text, start, end):
-            row = _parsed(text[start:end])
+        if recent or _may_be_prompt(line):
+            row = _parsed(line)
             is_prompt = bool(prompt_in(row))
             prompts -= is_prompt
             if recent or is_prompt:
@@ -41,20 +38,9 @@ def _rows(text: mmap.mmap, prompts: int) -> list[dict[str, Any]]:
     return rows[::-1]
 
 
-def _lines_backward(text: mmap.mmap) -> Iterator[tuple[int, int]]:
-    end = len(text)
-    while end > 0:
-        start = text.rfind(b"\n", 0, end) + 1
-        yield start, end
-        end = start - 1
-
-
-def _may_be_prompt(text: mmap.mmap, start: int, end: int) -> bool:
+def _may_be_prompt(line: bytes) -> bool:
     # Inside a string these quotes would be escaped, so they only match keys and whole values.
-    def has(word: bytes) -> bool:
-        return text.find(word, start, end) >= 0
-
-    return not has(b'"tool_use_id"') and (has(b'"user"') or has(b'"queued_command"'))
+    return b'"tool_use_id"' not in line and (b'"user"' in line or b'"queued_command"' in line)
 
 
 def _parsed(line: bytes) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 import asyncio
 import errno
 import fcntl
+import io
 import os
 import stat
 import subprocess
@@ -259,6 +260,13 @@ def test_processes_append_whole_lines():
         each.stdout.close()
     assert [each.wait() for each in writers] == [0] * 4
     assert len({case["id"] for case in lines("log")}) == 400
+
+
+@pytest.mark.parametrize("block", [1, 2, 3, 100])
+@pytest.mark.parametrize("text", [b"", b"\n", b"one", b"one\n\nthree and more\n", b"\na\nb"])
+def test_lines_are_read_backward_across_blocks(monkeypatch, block, text):
+    monkeypatch.setattr(logs, "_BLOCK", block)
+    assert list(logs.lines_backward(io.BytesIO(text))) == text.split(b"\n")[::-1]
 
 
 def test_threads_share_a_gate(gate, server):

@@ -209,6 +209,7 @@ def test_a_faulty_setup_blocks_commands_but_does_not_trap_the_agent(call, flags,
         {},
         {"hook_event_name": ["Stop"]},
         event(),
+        event("make", "BeforeTool"),
         event(tool_name="Bash", tool_input={}),
         event(tool_name="Bash", tool_input={"command": 7}),
     ],
@@ -239,6 +240,16 @@ def test_the_process_answers_without_the_heavy_imports(server):
 )
 def test_the_process_never_ends_open(fault):
     assert process(event("make"), [*FLAGS, "--deadline=0.1"], before=fault).code == 2
+
+
+def test_a_stray_help_flag_does_not_end_open():
+    assert process(event("make"), [*FLAGS, "-h"]).code == 2
+
+
+def test_a_file_in_the_agents_folder_cannot_stand_in_for_a_preset(call, server):
+    server.answers = BLOCKS
+    Path("command-gate").write_text('otherwise = "allow"')
+    assert permission(call(event("make")))[0] == "deny"
 
 
 def test_the_help_lists_the_flags_that_the_fast_path_takes(cli, server):
