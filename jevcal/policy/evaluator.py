@@ -59,7 +59,7 @@ class Inputs:
         match node:
             case nodes.Compare(comparison, left, right):
                 a, b = self.number(left, thresholds), self.number(right, thresholds)
-                return np.broadcast_to(_COMPARISONS[comparison](a, b), len(self))
+                return np.broadcast_to(COMPARISONS[comparison](a, b), len(self))
             case nodes.Not(operand):
                 return ~self.holds(operand, thresholds)
             case nodes.Join(joiner, operands):
@@ -213,7 +213,7 @@ def _is_true(value: object, _: object) -> bool:
     return bool(value) if spelt is None else spelt
 
 
-_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "<": operator.lt,
     "<=": operator.le,
     ">": operator.gt,
