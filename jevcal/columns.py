@@ -48,7 +48,8 @@ class Coded(Generic[T]):
         return Coded([function(value) for value in self.values], self.codes)
 
     def array(self, function: Callable[[T], Any], dtype: DTypeLike) -> NDArray[Any]:
-        return np.array([function(value) for value in self.values], dtype)[self.codes]
+        distinct = np.array([function(value) for value in self.values], dtype)
+        return distinct.repeat(len(self), 0) if len(distinct) == 1 else distinct[self.codes]
 
     def where(self, test: Callable[[T], object]) -> Bools:
         return self.array(lambda value: bool(test(value)), bool)

@@ -3,14 +3,17 @@
 import gzip
 import json
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
+
+import duckdb
 
 from jevcal.cases.database import path_literal, scratch_path
 from jevcal.errors import InputError
+from jevcal.text import printable
 
 MAX_RECORD_BYTES = 8_000_000
 MAX_DEPTH = 200
@@ -18,23 +21,50 @@ TOO_LARGE = f"is larger than the limit of {MAX_RECORD_BYTES:,} bytes"
 TOO_DEEP = f"nests deeper than the limit of {MAX_DEPTH} levels"
 
 
+class Place(NamedTuple):
+    """Where a record is, and how to find out why it cannot be read, if it cannot."""
+
+    where: str
+    cause: Callable[[], str | None] = lambda: None
+
+
 @dataclass(frozen=True)
 class Container:
     name: str
     sql: str  # Selects `json`, which is NULL for a record that cannot be read.
-    # For records by their index, the place and, if it is unreadable, the cause. Only messages
-    # need these, so they are found by reading the file again.
-    find: Callable[[], Iterable[tuple[str, str | None]]] = lambda: ()
+    # Each record's place. Only messages need these, so they are found by reading the file again.
+    find: Callable[[], Iterable[Place]] = lambda: ()
     tabular: bool = False  # Cells are text, even where they spell a number or a list.
+    lines: tuple[Path, ...] = ()  # The files, if they are JSON Lines, which can be read together.
 
-    def places(self, indexes: Iterable[int]) -> dict[int, tuple[str, str | None]]:
-        found: dict[int, tuple[str, str | None]] = {
-            index: (f"{self.name}, record {index + 1}", None) for index in indexes
-        }
-        for index, (place, cause) in zip(range(max(found) + 1), self.find(), strict=False):
+    def places(self, indexes: Iterable[int]) -> dict[int, Place]:
+        found = {index: Place(f"{self.name}, record {index + 1}") for index in indexes}
+        for index, place in zip(range(max(found) + 1), self.find(), strict=False):
             if index in found:
-                found[index] = f"{self.name}, {place}", cause
+                found[index] = place
         return found
+
+
+def json_lines(name: str, paths: Sequence[Path], find: Callable[[], Iterable[Place]]) -> Container:
+    query = f"SELECT json FROM read_ndjson_objects({file_arguments(paths)}, ignore_errors=true)"
+    return Container(name, query, find, lines=tuple(paths))
+
+
+def can_join(first: Container, second: Container) -> bool:
+    return bool(first.lines and second.lines) and (
+        is_gzipped(first.lines[0]) == is_gzipped(second.lines[0])
+    )
+
+
+def joined(parts: Sequence[Container]) -> Container:
+    """One query for many daily files, which DuckDB plans once and reads side by side."""
+    if len(parts) == 1:
+        return parts[0]
+    return json_lines(
+        f"{parts[0].name} and {len(parts) - 1:,} more",
+        [path for part in parts for path in part.lines],
+        lambda: (place for part in parts for place in part.find()),
+    )
 
 
 def is_gzipped(path: Path) -> bool:
@@ -42,9 +72,10 @@ def is_gzipped(path: Path) -> bool:
         return file.read(2) == b"\x1f\x8b"
 
 
-def file_arguments(path: Path) -> str:
-    compression = "gzip" if is_gzipped(path) else "none"
-    return f"{path_literal(path)}, compression='{compression}', hive_partitioning=false"
+def file_arguments(paths: Sequence[Path]) -> str:
+    compression = "gzip" if is_gzipped(paths[0]) else "none"
+    files = ", ".join(map(path_literal, paths))
+    return f"[{files}], compression='{compression}', hive_partitioning=false"
 
 
 @contextmanager
@@ -59,17 +90,46 @@ def open_text(path: Path, name: str, newline: str, errors: str = "strict") -> It
         raise InputError(f"{name} is a damaged or unfinished gzip file.") from None
 
 
-def staged(records: Iterable[Any]) -> str:
-    """The query for records that only Python can produce."""
-    path = scratch_path()
+@contextmanager
+def readable(name: str, container: Container | None = None) -> Iterator[None]:
+    """Turn a failure to read a file into a message about that file."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot read {name}: {error.strerror or error}.") from None
+    except (duckdb.OutOfMemoryException, MemoryError):
+        raise InputError(
+            f"Cannot hold {name}: memory or the temporary folder (TMPDIR) is full."
+        ) from None
+    except (duckdb.InvalidInputException, duckdb.IOException, duckdb.ConversionException) as error:
+        for place in container.find() if container else ():
+            if cause := place.cause():
+                raise InputError(f"{place.where}: {cause}.") from None
+        detail = str(error).partition("Error: ")[2].partition("Possible ")[0].strip()
+        if "maximum_object_size" in str(error):
+            detail = f"a record {TOO_LARGE}"
+        raise InputError(
+            f"Cannot read {name}: {printable(' '.join(detail.split()), 300)}"
+        ) from None
+
+
+def staged(name: str, records: Iterable[Any]) -> Container:
+    """Records that only Python can produce."""
+    path, number = scratch_path(), 0
     with path.open("w", encoding="utf-8", errors="replace") as file:
         for number, record in enumerate(records, 1):
             try:
                 file.write(json.dumps(record, ensure_ascii=False, default=_plain) + "\n")
             except (RecursionError, ValueError, TypeError) as error:
                 cause = TOO_DEEP if isinstance(error, RecursionError) else f"is not JSON: {error}"
-                raise InputError(f"Record {number} {cause}.") from None
-    return f"SELECT json FROM read_ndjson_objects({path_literal(path)}, ignore_errors=true)"
+                raise InputError(f"{name}, record {number}: the record {cause}.") from None
+    return json_lines(
+        name, [path], lambda: (Place(f"{name}, record {n + 1}") for n in range(number))
+    )
+
+
+def staged_table(name: str, rows: Iterable[Mapping[str, Any]]) -> Container:
+    return replace(staged(name, rows), tabular=True, lines=())
 
 
 def _plain(value: Any) -> Any:

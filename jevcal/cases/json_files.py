@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,9 @@ from jevcal.cases.container import (
     TOO_DEEP,
     TOO_LARGE,
     Container,
+    Place,
     file_arguments,
+    json_lines,
     open_text,
     staged,
 )
@@ -35,9 +38,8 @@ def json_container(path: Path, name: str) -> Container:
     elif first.startswith("{") and first.endswith(("{", ",", "[")) and not first.endswith("},"):
         form = "unstructured"
     else:
-        query = f"SELECT json FROM read_ndjson_objects({file_arguments(path)}, ignore_errors=true)"
-        return Container(name, query, lambda: _lines(path, name))
-    query = f"SELECT json FROM read_json_objects({file_arguments(path)}, format='{form}')"
+        return json_lines(name, [path], lambda: _lines(path, name))
+    query = f"SELECT json FROM read_json_objects({file_arguments([path])}, format='{form}')"
     return Container(name, query, lambda: _objects(path, name))
 
 
@@ -61,20 +63,20 @@ def rows_container(path: Path, name: str, rows: str) -> Container:
         found = found[key]
     if not isinstance(found, list):
         raise InputError(f"{name}: {quoted(rows)}, which the map names as rows, is not a list.")
-    return Container(name, staged(found))
+    return staged(name, found)
 
 
-def _lines(path: Path, name: str) -> Iterator[tuple[str, str | None]]:
+def _lines(path: Path, name: str) -> Iterator[Place]:
     with open_text(path, name, "\n", "surrogateescape") as file:
         number = 0
         while line := file.readline(MAX_RECORD_BYTES + 2):
             number += 1
             if len(line) > MAX_RECORD_BYTES + 1:
-                yield f"line {number}", f"the record {TOO_LARGE}"
+                yield Place(f"{name}, line {number}", _too_large)
                 while line and not line.endswith("\n"):
                     line = file.readline(MAX_RECORD_BYTES)
             elif line.strip(" \t\r\n\v\f"):
-                yield f"line {number}", _line_fault(line)
+                yield Place(f"{name}, line {number}", partial(_line_fault, line))
 
 
 def _line_fault(line: str) -> str | None:
@@ -92,7 +94,7 @@ def _line_fault(line: str) -> str | None:
     return None
 
 
-def _objects(path: Path, name: str) -> Iterator[tuple[str, str | None]]:
+def _objects(path: Path, name: str) -> Iterator[Place]:
     with open_text(path, name, "\n") as file:
         text = file.read(MAX_DOCUMENT_BYTES)
     is_array = text.lstrip().startswith("[")
@@ -108,7 +110,12 @@ def _objects(path: Path, name: str) -> Iterator[tuple[str, str | None]]:
             if len(text) == MAX_DOCUMENT_BYTES:
                 return  # The fault may be only that the text was cut here.
             raise InputError(f"{name}, {_fault(error)}.") from None
-        yield f"line {line}", f"the record {TOO_LARGE}" if end - start > MAX_RECORD_BYTES else None
+        place = Place(f"{name}, line {line}")
+        yield place._replace(cause=_too_large) if end - start > MAX_RECORD_BYTES else place
+
+
+def _too_large() -> str:
+    return f"the record {TOO_LARGE}"
 
 
 def _fault(error: Exception) -> str:

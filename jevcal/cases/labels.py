@@ -16,8 +16,7 @@ def join_labels(cases: Cases, path: Path) -> Cases:
     """The cases with the file's verdicts in place of their own."""
     connection, reader = cases.connection, Reader(cases.connection)
     files = find_files([path])
-    for file in files:
-        reader.read_file(file)
+    reader.read_files(files)
     warnings = reader.drop_invalid(cases.skip_invalid)
     given = f"FROM {reader.table} WHERE coalesce(label, review, truth, must_pass) IS NOT NULL"
     differ = " OR ".join(f"count(DISTINCT lower({name})) > 1" for name in _JOINED)

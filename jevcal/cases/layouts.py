@@ -1,4 +1,4 @@
-"""Where each of our fields lies in a record: in our own format, and in those known by their keys."""
+"""Where each of our fields lies in a record: in our format, and those known by their keys."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -130,7 +130,7 @@ _REQUEST = {
     "asked.wording": "request.questions",
 }
 _JEVL = _format(
-    _REQUEST | {"time": "ts", "truth": "label", "label": "meta.label"},
+    _REQUEST | {"id": "meta.id id", "time": "ts", "truth": "label", "label": "meta.label"},
     consumed=frozenset({"request", "v"}),
 )
 _PAIR = _format(

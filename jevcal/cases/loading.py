@@ -1,18 +1,18 @@
 """From whatever users have to `Cases`."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jevcal.cases.container import Container, staged
+from jevcal.cases.container import staged, staged_table
 from jevcal.cases.database import connect
 from jevcal.cases.fields import COLUMN_LIST
 from jevcal.cases.identity import fold_amendments, number_copies
 from jevcal.cases.labels import join_labels
 from jevcal.cases.maps import Map, field_names, load_map
 from jevcal.cases.paths import find_files
-from jevcal.cases.reading import Reader
+from jevcal.cases.reading import Progress, Reader
 from jevcal.cases.table import Cases
 from jevcal.errors import InputError
 from jevcal.text import counted, printable, quoted, suggestion
@@ -29,7 +29,7 @@ def load_cases(
     map: Name | None = None,
     labels: Name | None = None,
     skip_invalid: bool = False,
-    on_progress: Callable[[float, float], None] | None = None,
+    on_progress: Progress | None = None,
 ) -> Cases:
     """Read cases from files, folders, globs, `builtin:commands`, a DataFrame or dicts.
 
@@ -70,29 +70,19 @@ def load_cases(
     return cases if labels is None else join_labels(cases, Path(labels))
 
 
-def _read(
-    reader: Reader, source: Any, on_progress: Callable[[float, float], None] | None
-) -> tuple[str, list[Path]]:
+def _read(reader: Reader, source: Any, on_progress: Progress | None) -> tuple[str, list[Path]]:
     if hasattr(source, "convert_dtypes"):
-        reader.read(Container("the DataFrame", staged(_frame_rows(source)), tabular=True))
+        reader.read(staged_table("the DataFrame", _frame_rows(source)))
         return "the DataFrame", []
     if not isinstance(source, str | PathLike | Iterable):
         raise InputError(f"Cannot read cases from {type(source).__name__}. Give a path or a list.")
     items = [source] if isinstance(source, str | PathLike | Mapping) else list(source)
     if not (items and all(isinstance(item, str | PathLike) for item in items)):
-        reader.read(Container("the list", staged(items)))
+        reader.read(staged("the list", items))
         return "the list", []
 
     files = find_files(items)
-    sizes = [file.stat().st_size for file in files]
-    done = size = 0
-    if on_progress:
-        reader.on_progress = lambda share: on_progress(done + share * size, sum(sizes))
-    for file, size in zip(files, sizes, strict=True):
-        reader.read_file(file)
-        done += size
-        if on_progress:
-            on_progress(done, sum(sizes))
+    reader.read_files(files, on_progress)
     more = f" and {len(items) - 1:,} more" if len(items) > 1 else ""
     return printable(str(items[0])) + more, files
 

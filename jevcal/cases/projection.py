@@ -1,19 +1,20 @@
 """The one query that turns records of any layout into rows of the table, and finds their faults."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from jevcal.cases.container import MAX_DEPTH, MAX_RECORD_BYTES, TOO_DEEP, TOO_LARGE, Container
 from jevcal.cases.database import literal, literals, pointer
-from jevcal.cases.fields import COLUMNS, FIELDS, JSON_COLUMNS, VERDICTS
+from jevcal.cases.fields import COLUMNS, FIELDS, VERDICTS
 from jevcal.cases.layouts import Keys, Layout
 from jevcal.spelling import NO, YES, folded
 
+MAX_UNKNOWN_FIELDS = 2_000
 UNREADABLE = "the record is not valid JSON"
 _APPROVED = "(liber|aprov)(ar|a|e|o|ei|ou|ado|ada)|approved?|accept(ed)?|allow(ed)?"
 _DENIED = "(neg|bloque)(ar|a|ue|o|uei|ei|ou|ado|ada|ia|io|ie)|deny|denied|reject(ed)?|block(ed)?"
-_OBJECTS = ("context", "facts", "truth", "asked", "drawn", "usage")
+_OBJECTS = ("context", "facts", "truth", "asked", "usage")
 _LISTS_IN_CONTEXT = ("user_prompts", "recent_decisions", "flagged_content")
 
 # Only a record with that many brackets can be too deep. Strings apart, the depth at the i-th
@@ -21,7 +22,7 @@ _LISTS_IN_CONTEXT = ("user_prompts", "recent_decisions", "flagged_content")
 _BRACKETS = r"""regexp_replace(json, '"(?:[^"\\]|\\.)*"|[^\[\]{}"]+', '', 'g')"""
 _IS_TOO_DEEP = f"""CASE
     WHEN strlen(json) <= {2 * MAX_DEPTH} THEN false
-    WHEN NOT regexp_matches(json, '^([^\\[{{]*[\\[{{]){{{MAX_DEPTH + 1}}}') THEN false
+    WHEN len(string_split(json, '{{')) + len(string_split(json, '[')) <= {MAX_DEPTH} THEN false
     WHEN regexp_matches({_BRACKETS}, '[\\[{{]{{{MAX_DEPTH + 1}}}') THEN true
     ELSE list_max([2 * i - p FOR p, i IN
         [p FOR c, p IN string_split({_BRACKETS}, '') IF c IN ('[', '{{')]]) > {MAX_DEPTH} END"""
@@ -30,6 +31,9 @@ _RECORD_PROBLEM = f"""CASE
     WHEN NOT starts_with(json, '{{') THEN 'the record is not a JSON object'
     WHEN strlen(json) > {MAX_RECORD_BYTES} THEN 'the record {TOO_LARGE}'
     WHEN {_IS_TOO_DEEP} THEN 'the record {TOO_DEEP}' END"""
+
+_WIDTH_PROBLEM = f"""CASE WHEN len(unknown) > {MAX_UNKNOWN_FIELDS}
+    THEN 'the record has more than the limit of {MAX_UNKNOWN_FIELDS:,} fields' ELSE problem END"""
 
 
 def is_default_id(column: str) -> str:
@@ -42,26 +46,31 @@ def records_sql(container: Container) -> str:
         FROM (SELECT json, {_RECORD_PROBLEM} AS problem FROM ({container.sql}))"""
 
 
-def projection(container: Container, layout: Layout) -> str:
+def projection(container: Container, layout: Layout, keys: Collection[str]) -> str:
     """Selects `COLUMNS`, then `problem`, which is NULL for a sound record."""
-    record = _Record(layout, container.tabular)
+    record = _Record(layout, keys, container.tabular)
     raw = ", ".join(f'{record.text(name)} AS "{name}"' for name in FIELDS)
     tidy = ", ".join(f'{_tidied(name, container.tabular)} AS "{name}"' for name in FIELDS)
     final = {name: f'"{name}"' for name in COLUMNS} | {"id": _ID, "answers": _ANSWER_MAP}
     # Each layer is a subquery, so that the record is parsed once for all its fields.
     return f"""SELECT {", ".join(final.values())}, coalesce(problem, {_FIELD_PROBLEM}) FROM (
         SELECT {tidy}, extra, problem FROM (
-            SELECT {raw}, {record.extra()} AS extra, problem FROM (
-                SELECT *, json_extract_string(json, {literals(record.pointers)}) AS texts
-                FROM ({records_sql(container)}))))"""
+            SELECT {raw}, {record.extra()} AS extra, {_WIDTH_PROBLEM} AS problem FROM (
+                SELECT *, {record.sampled_values()} AS sampled FROM (
+                    SELECT *, json_extract_string(json, {literals(record.pointers)}) AS texts,
+                        {record.unknown_keys()} AS unknown
+                    FROM ({records_sql(container)})))))"""
 
 
 class _Record:
     """SQL for the fields of `json`. It notes in `pointers` what must be extracted as `texts`."""
 
-    def __init__(self, layout: Layout, tabular: bool) -> None:
+    def __init__(self, layout: Layout, keys: Collection[str], tabular: bool) -> None:
         self.layout, self.tabular = layout, tabular
         self.pointers: list[str] = []
+        whole = {place[0] for theirs in layout.fields.values() for place in theirs if not place[1:]}
+        self.used = sorted(whole | layout.consumed)
+        self.sampled = [key for key in keys if key not in self.used]
 
     def text(self, name: str) -> str:
         ours = (name,)
@@ -77,19 +86,26 @@ class _Record:
         words = f"coalesce({listed}, string_split({text}, '|'))"
         return f"array_to_string([{each} FOR w IN {words}], '|')"
 
+    def unknown_keys(self) -> str:
+        return f"[k FOR k IN json_keys(json) IF k NOT IN ({', '.join(map(literal, self.used))})]"
+
+    def sampled_values(self) -> str:
+        """The unknown fields that the sample showed, which one more parse gives at once."""
+        if not self.sampled:
+            return "NULL::JSON[]"
+        pointers = literals(pointer([key]) for key in self.sampled)
+        return f"CASE WHEN len(unknown) > 0 THEN json_extract(json, {pointers}) END"
+
     def extra(self) -> str:
-        whole = {
-            place[0] for theirs in self.layout.fields.values() for place in theirs if not place[1:]
-        }
-        used = literals(sorted(whole | self.layout.consumed))
+        value = f"""coalesce(sampled[list_position({literals(self.sampled)}, k)],
+            json_extract(json, '/' || replace(replace(k, '~', '~0'), '/', '~1')))::VARCHAR"""
         # A key of theirs that bears one of our names, but does not fill that field, is renamed.
-        key = f"if(list_contains({literals(FIELDS)}, e.key), 'original_' || e.key, e.key)"
-        filled = " AND e.value <> 'null'" if self.tabular else ""
-        members = f"""[to_json({key})::VARCHAR || ':' || coalesce(e.value::VARCHAR, 'null')
-            FOR e IN map_entries(try(json::MAP(VARCHAR, JSON)))
-            IF NOT list_contains({used}, e.key){filled}]"""
-        return f"""CASE WHEN NOT list_has_all({used}, json_keys(json))
-            THEN nullif('{{' || array_to_string({members}, ',') || '}}', '{{}}') END"""
+        key = f"if(k IN {FIELDS}, 'original_' || k, k)"
+        if self.tabular:
+            value = f"nullif({value}, 'null')"
+        members = f"[to_json({key})::VARCHAR || ':' || {value} FOR k IN unknown]"
+        return f"""CASE WHEN len(unknown) > {MAX_UNKNOWN_FIELDS} THEN NULL WHEN len(unknown) > 0
+            THEN '{{' || nullif(array_to_string({members}, ','), '') || '}}' END"""
 
     def _first_text(self, ours: Keys) -> str:
         found = []
@@ -204,6 +220,7 @@ _FIELD_PROBLEM = "CASE {} END".format(
     " ".join(
         [
             _problem("review", "review NOT IN ('approved', 'denied')", "Use approved or denied"),
+            _problem("drawn", "NOT json_valid(drawn)", "Use a JSON object"),
             _problem("must_pass", "must_pass NOT IN ('true', 'false')", "Use true or false"),
             _problem("label", "starts_with(label, '{')", "Use an action, or a list of actions"),
             _problem(
@@ -226,8 +243,8 @@ _FIELD_PROBLEM = "CASE {} END".format(
     )
 )
 # Answers that are no object leave the case without any, which makes it an error case.
-_ANSWER_MAP = """CASE WHEN starts_with(answers, '{')
-    THEN try(from_json(answers, '"MAP(VARCHAR, VARCHAR)"')) END"""
+_ANSWER_MAP = """CASE WHEN starts_with(answers, '{') AND json_valid(answers)
+    THEN from_json(answers, '"MAP(VARCHAR, VARCHAR)"') END"""
 _CONTENT = " || ".join(
     f"""coalesce('{name}' || chr(31) || "{name}" || chr(30), '')"""
     for name in FIELDS

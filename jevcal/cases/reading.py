@@ -4,15 +4,16 @@ import json
 import shutil
 import threading
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import duckdb
 
 from jevcal.cases import json_files
-from jevcal.cases.container import TOO_LARGE, Container, staged
+from jevcal.cases.container import Container, Place, can_join, joined, readable, staged
 from jevcal.cases.database import fresh_name, literal, path_literal, scratch_path
 from jevcal.cases.fields import COLUMNS
 from jevcal.cases.layouts import Layout, layout_for
@@ -24,32 +25,18 @@ from jevcal.errors import InputError
 from jevcal.policy.questions import fingerprint
 from jevcal.text import counted, printable
 
+Progress = Callable[[float, float], None]
 _SAMPLE = 200
+_FILES_AT_ONCE = 100
 _LISTED_FAULTS = 20
 _MAX_KEYS = 2_000
 
 
-@contextmanager
-def readable(name: str, container: Container | None = None) -> Iterator[None]:
-    """Turn a failure to read a file into a message about that file."""
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"Cannot read {name}: {error.strerror or error}.") from None
-    except (duckdb.OutOfMemoryException, MemoryError):
-        raise InputError(
-            f"Cannot hold {name}: memory or the temporary folder (TMPDIR) is full."
-        ) from None
-    except (duckdb.InvalidInputException, duckdb.IOException, duckdb.ConversionException) as error:
-        for place, cause in container.find() if container else ():
-            if cause:
-                raise InputError(f"{name}, {place}: {cause}.") from None
-        detail = str(error).partition("Error: ")[2].partition("Possible ")[0].strip()
-        if "maximum_object_size" in str(error):
-            detail = f"a record {TOO_LARGE}"
-        raise InputError(
-            f"Cannot read {name}: {printable(' '.join(detail.split()), 300)}"
-        ) from None
+class _Part(NamedTuple):
+    container: Container
+    keys: list[str]
+    layout: Layout
+    size: int
 
 
 class Reader:
@@ -60,32 +47,26 @@ class Reader:
         self.table = "memory." + fresh_name("cases")
         self.presets: list[str | None] = []
         self.sample: list[dict[str, Any]] = []
-        self.on_progress: Callable[[float], None] | None = None
         self._containers: list[Container] = []
         self._starts: list[int] = [0]
         columns = ", ".join(f'"{name}" {kind}' for name, kind in COLUMNS.items())
         connection.execute(f"CREATE TABLE {self.table} ({columns}, problem VARCHAR)")
 
-    def read_file(self, path: Path) -> None:
-        name = printable(str(path))
-        with readable(name):
-            container = self._open(path, name)
-        self.read(container)
+    def read_files(self, paths: Sequence[Path], on_progress: Progress | None = None) -> None:
+        total, done = sum(path.stat().st_size for path in paths), 0
+
+        def report(size: int, share: float) -> None:
+            if on_progress:
+                on_progress(done + share * size, total)
+
+        for batch in self._batches(paths):
+            size = sum(part.size for part in batch)
+            self._read(batch, partial(report, size) if on_progress else None)
+            done += size
+            report(0, 0)
 
     def read(self, container: Container) -> None:
-        with readable(container.name, container):
-            sample = self._sample(container)
-            if not self.map and _is_transcript(sample):
-                container = self._transcript(container)
-                sample = self._sample(container)
-            keys = list(dict.fromkeys(key for record in sample for key in record))[:_MAX_KEYS]
-            layout = self._insert(container, keys)
-        self._containers.append(container)
-        self.sample = self.sample or sample
-        if sample:
-            self.presets.append(layout.preset)
-        if ("asked", "wording") in layout.fields:
-            self._fingerprint_wording()
+        self._read([self._survey(container, 0)], None)
 
     def refuse_unrecognised(self, name: str) -> None:
         """Records that hold nothing to judge, beside fields that we do not know, need a map."""
@@ -101,12 +82,11 @@ class Reader:
         ).fetchall()
         if not faults:
             return []
-        total, lines = faults[0][2], []
-        for position, problem, _ in faults:
-            place, cause = self._place(position)
-            lines.append(
-                f"{place}: {cause if cause and problem == UNREADABLE else printable(problem)}."
-            )
+        total, places = faults[0][2], self._places([position for position, *_ in faults])
+        lines = [
+            f"{place.where}: {(problem == UNREADABLE and place.cause()) or printable(problem)}."
+            for place, (_, problem, _) in zip(places, faults, strict=True)
+        ]
         if not skip_invalid:
             others = f" {counted(total - 1, 'more record')} cannot be read." if total > 1 else ""
             them = "them" if total > 1 else "it"
@@ -116,13 +96,55 @@ class Reader:
         return ["\n  ".join([f"Skipped {counted(total, 'unreadable record')}:", *lines, *more])]
 
     def locate(self, position: int) -> str:
-        return self._place(position)[0]
+        return self._places([position])[0].where
 
-    def _place(self, position: int) -> tuple[str, str | None]:
-        file = bisect_right(self._starts, position) - 1
-        index = position - self._starts[file]
-        with readable(self._containers[file].name):
-            return self._containers[file].places([index])[index]
+    def _places(self, positions: list[int]) -> list[Place]:
+        """`positions` are in order, so that each file is read again only once."""
+        places: list[Place] = []
+        for number, some in groupby(positions, lambda each: bisect_right(self._starts, each) - 1):
+            container = self._containers[number]
+            with readable(container.name):
+                places += container.places(each - self._starts[number] for each in some).values()
+        return places
+
+    def _batches(self, paths: Sequence[Path]) -> Iterator[list[_Part]]:
+        """Runs of files that one query can read."""
+        batch: list[_Part] = []
+        for path in paths:
+            name = printable(str(path))
+            with readable(name):
+                part = self._survey(self._open(path, name), path.stat().st_size)
+            if batch and not (
+                part.layout == batch[0].layout
+                and can_join(batch[0].container, part.container)
+                and len(batch) < _FILES_AT_ONCE
+            ):
+                yield batch
+                batch = []
+            batch.append(part)
+        yield batch
+
+    def _survey(self, container: Container, size: int) -> _Part:
+        with readable(container.name, container):
+            sample = self._sample(container)
+            if not self.map and _is_transcript(sample):
+                container = self._transcript(container)
+                sample = self._sample(container)
+        keys = list(dict.fromkeys(key for record in sample for key in record))[:_MAX_KEYS]
+        layout = layout_for(keys, self.map.layout if self.map else None)
+        self.sample = self.sample or sample
+        if sample:
+            self.presets.append(layout.preset)
+        return _Part(container, keys, layout, size)
+
+    def _read(self, batch: list[_Part], report: Callable[[float], None] | None) -> None:
+        container = joined([part.container for part in batch])
+        keys = list(dict.fromkeys(key for part in batch for key in part.keys))
+        with readable(container.name, container):
+            layout = self._insert(container, keys, report)
+        self._containers.append(container)
+        if ("asked", "wording") in layout.fields:
+            self._fingerprint_wording()
 
     def _any(self, condition: str) -> bool:
         query = f"SELECT 1 FROM {self.table} WHERE {condition} LIMIT 1"
@@ -155,13 +177,17 @@ class Reader:
         with self.connection.cursor() as cursor:
             cursor.execute(container.sql)
             rows = (row for batch in iter(lambda: cursor.fetchmany(100), []) for row in batch)
-            return Container(container.name, staged(read_transcript(_parsed(rows))))
+            return staged(container.name, read_transcript(_parsed(rows)))
 
-    def _insert(self, container: Container, keys: list[str]) -> Layout:
+    def _insert(
+        self, container: Container, keys: list[str], report: Callable[[float], None] | None
+    ) -> Layout:
         start = self._starts[-1]
         mapped = self.map.layout if self.map else None
         layout = layout_for(keys, mapped)
-        added = self._execute(f"INSERT INTO {self.table} {projection(container, layout)}")
+        added = self._execute(
+            f"INSERT INTO {self.table} {projection(container, layout, keys)}", report
+        )
         # A key that first appears past the sample may be a field of ours, spelt otherwise.
         late = self.connection.execute(
             f"""SELECT DISTINCT unnest(keys) AS key FROM (SELECT DISTINCT json_keys(extra) AS keys
@@ -172,11 +198,11 @@ class Reader:
         if fuller != layout:
             self.connection.execute(f"DELETE FROM {self.table} WHERE rowid >= {start}")
             self._starts[-1] = start = start + added
-            self._execute(f"INSERT INTO {self.table} {projection(container, fuller)}")
+            self._execute(f"INSERT INTO {self.table} {projection(container, fuller, keys)}", report)
         self._starts.append(start + added)
         return fuller
 
-    def _execute(self, insert: str) -> int:
+    def _execute(self, insert: str, report: Callable[[float], None] | None) -> int:
         """Run a long statement, reporting how far it has come."""
         finished = threading.Event()
 
@@ -184,8 +210,8 @@ class Reader:
             while not finished.wait(0.2):
                 report(max(self.connection.query_progress(), 0) / 100)
 
-        if self.on_progress:
-            threading.Thread(target=watch, args=[self.on_progress], daemon=True).start()
+        if report:
+            threading.Thread(target=watch, args=[report], daemon=True).start()
         try:
             return int(self.connection.execute(insert).fetchall()[0][0])
         finally:

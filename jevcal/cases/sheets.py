@@ -5,7 +5,11 @@ import json
 import re
 import warnings
 import zipfile
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,12 +18,14 @@ from jevcal.cases.container import (
     MAX_RECORD_BYTES,
     TOO_LARGE,
     Container,
-    file_arguments,
+    Place,
     open_text,
+    readable,
     staged,
+    staged_table,
 )
-from jevcal.cases.database import connect, literal
-from jevcal.cases.layouts import is_known_field
+from jevcal.cases.database import connect, literal, path_literal, scratch_path
+from jevcal.cases.layouts import is_known_field, own_field
 from jevcal.cases.paths import suffix_of
 from jevcal.errors import InputError
 from jevcal.text import quoted
@@ -32,7 +38,7 @@ MAX_WORKBOOK_BYTES = 1_000_000_000  # Unpacked.
 _SEPARATORS = (",", ";", "\t", "|")
 _HEAD_ROWS = 30
 # Text that a spreadsheet would run as a formula, however many guards it already has.
-_FORMULA = "'*[=+\\-@\t\r]"
+_FORMULA = "'*( *[=+\\-@]|[\t\r\n])"
 _MISFIT = "the row has more cells than the header. Put a cell that holds the separator in quotes"
 
 
@@ -49,17 +55,16 @@ def read_sheet(path: Path) -> "pd.DataFrame":
     """A sheet's cells as text under its own headers, empty ones as "". The index is the place."""
     import pandas as pd
 
-    from jevcal.cases.reading import readable
-
     with readable(str(path)):
         container = sheet_container(path, str(path))
         with readable(str(path), container), connect() as connection:
             rows = [row for (row,) in connection.execute(container.sql).fetchall()]
     places = list(islice(container.find(), len(rows)))
-    for row, (place, cause) in zip(rows, places, strict=False):
+    for row, place in zip(rows, places, strict=False):
         if row is None:
-            raise InputError(f"{path}, {place}: {cause or _MISFIT}.")
-    frame = pd.DataFrame(map(json.loads, rows), index=[place for place, _ in places], dtype=object)
+            raise InputError(f"{place.where}: {place.cause() or _MISFIT}.")
+    index = [place.where.rpartition(", ")[2] for place in places]
+    frame = pd.DataFrame(map(json.loads, rows), index=index, dtype=object)
     return frame.fillna("")
 
 
@@ -71,34 +76,28 @@ def sheet_container(path: Path, name: str, expected: Sequence[str] = ()) -> Cont
 
 
 def _delimited(path: Path, name: str, expected: set[str]) -> Container:
-    def rows(separator: str) -> Iterator[tuple[int, list[str]]]:
-        with open_text(path, name, "") as file:
-            lines = iter(lambda: file.readline(MAX_RECORD_BYTES + 1), "")
-            reader, line = csv.reader(lines, delimiter=separator), 1
-            try:
-                for cells in reader:
-                    if any(cell.strip(" ") for cell in cells):
-                        yield line, cells
-                    line = reader.line_num + 1
-            except csv.Error:
-                raise InputError(
-                    f"{name}, line {line}: the row {TOO_LARGE}, or a quote is never closed."
-                ) from None
+    def head(separator: str) -> list[list[str]]:
+        with suppress(_QuotingError):
+            return [cells for _, cells in islice(_rows(path, name, separator, False), _HEAD_ROWS)]
+        return []
 
-    heads = {each: [cells for _, cells in islice(rows(each), _HEAD_ROWS)] for each in _SEPARATORS}
+    heads = {each: head(each) for each in _SEPARATORS}
     separator = max(heads, key=lambda each: _find_header(heads[each], expected)[0])
+    regular = _regular_copy(path, name, separator)
     if not heads[separator]:
-        return Container(name, staged([]))
+        return staged(name, [])
     skipped = _find_header(heads[separator], expected)[1] + 1
     header = _names(heads[separator][skipped - 1], name)
 
-    def find() -> Iterator[tuple[str, str | None]]:
-        for line, cells in islice(rows(separator), skipped, None):
-            yield f"line {line}", _MISFIT if "".join(cells[len(header) :]).strip() else None
+    def find() -> Iterator[Place]:
+        for line, cells in islice(_rows(path, name, separator), skipped, None):
+            place = Place(f"{name}, line {line}")
+            misfit = "".join(cells[len(header) :]).strip()
+            yield place._replace(cause=lambda: _MISFIT) if misfit else place
 
     cells = [f"c{index}" for index in range(max(map(len, heads[separator])) + 1)]
-    source = f"""read_csv({file_arguments(path)}, auto_detect=false, header=false,
-        delim={literal(separator)}, quote='"', escape='"', null_padding=true, parallel=false,
+    source = f"""read_csv({path_literal(regular)}, auto_detect=false, header=false, delim=',',
+        quote='"', escape='"', new_line='\\r\\n', null_padding=true, parallel=false,
         max_line_size={MAX_RECORD_BYTES},
         columns={{{", ".join(f"{cell}: 'VARCHAR'" for cell in cells)}}})"""
     unguard = literal(f"^'({_FORMULA})")
@@ -112,6 +111,50 @@ def _delimited(path: Path, name: str, expected: set[str]) -> Container:
     return Container(name, query, find, tabular=True)
 
 
+class _QuotingError(InputError):
+    pass
+
+
+@contextmanager
+def _reader(path: Path, name: str, separator: str, strict: bool = True) -> Iterator[Any]:
+    with open_text(path, name, "") as file:
+        lines = iter(partial(file.readline, MAX_RECORD_BYTES + 1), "")
+        yield csv.reader(lines, delimiter=separator, strict=strict)
+
+
+def _rows(
+    path: Path, name: str, separator: str, strict: bool = True
+) -> Iterator[tuple[int, list[str]]]:
+    """The rows that are not blank, with the lines on which they start."""
+    line = 1
+    try:
+        with _reader(path, name, separator, strict) as reader:
+            for cells in reader:
+                if any(cell.strip(" ") for cell in cells):
+                    yield line, cells
+                line = reader.line_num + 1
+    except csv.Error as error:
+        cause = "has a quote that does not end its cell. Double the quotes inside a quoted cell"
+        raise _QuotingError(
+            f"{name}, line {line}: the row {TOO_LARGE if 'limit' in str(error) else cause}."
+        ) from None
+
+
+def _regular_copy(path: Path, name: str, separator: str) -> Path:
+    """DuckDB refuses mixed line ends, and silently loses the rows after an unclosed quote."""
+    copy = scratch_path()
+    try:
+        with (
+            _reader(path, name, separator) as rows,
+            copy.open("w", -1, "utf-8", newline="") as file,
+        ):
+            csv.writer(file).writerows(rows)
+    except csv.Error:
+        deque(_rows(path, name, separator), maxlen=0)  # The slow way knows the line.
+        raise
+    return copy
+
+
 def _workbook(path: Path, name: str, expected: set[str]) -> Container:
     sheets = _sheets(path, name)
 
@@ -120,7 +163,7 @@ def _workbook(path: Path, name: str, expected: set[str]) -> Container:
 
     rows = max(sheets, key=lambda sheet: header_of(sheet)[0], default=[])
     if not rows:
-        return Container(name, staged([]))
+        return staged(name, [])
     start = header_of(rows)[1]
     width = max(len(cells) for _, cells in rows)
     header = _names(rows[start][1] + [""] * (width - len(rows[start][1])), name, trim=False)
@@ -128,8 +171,8 @@ def _workbook(path: Path, name: str, expected: set[str]) -> Container:
         {column: cell or None for column, cell in zip(header, cells, strict=False)}
         for _, cells in rows[start + 1 :]
     )
-    places = [(f"row {number}", None) for number, _ in rows[start + 1 :]]
-    return Container(name, staged(records), lambda: places, tabular=True)
+    places = [Place(f"{name}, row {number}") for number, _ in rows[start + 1 :]]
+    return replace(staged_table(name, records), find=lambda: places)
 
 
 def _sheets(path: Path, name: str) -> list[list[tuple[int, list[str]]]]:
@@ -184,7 +227,8 @@ def _names(cells: list[str], name: str, trim: bool = True) -> list[str]:
         names.pop()
     if len(names) > MAX_COLUMNS:
         raise InputError(f"{name} has more than the limit of {MAX_COLUMNS:,} columns.")
-    for column in filter(None, names):
-        if names.count(column) > 1:
+    meanings = [own_field(column) or column for column in names]
+    for column, meaning in zip(names, meanings, strict=True):
+        if column and meanings.count(meaning) > 1:
             raise InputError(f"{name} has two columns named {quoted(column)}. Rename one.")
     return [column or f"column_{number}" for number, column in enumerate(names, 1)]

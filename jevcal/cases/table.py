@@ -99,8 +99,13 @@ class Cases:
         """A key per case, equal for cases that are not independent."""
         return self._array(f"hash({_GROUP})", np.uint64, 0)
 
+    @cached_property
+    def group_digests(self) -> NDArray[np.uint64]:
+        """As `groups`, but the same in every version: saved corrections depend on them."""
+        return self._array(f"md5_number_lower({_GROUP})", np.uint64, 0)
+
     def group_texts(self) -> list[str]:
-        """What each key of `groups` stands for. Unlike the keys, these may be stored."""
+        """What each key of `groups` stands for."""
         return [text for (text,) in self._fetch(_GROUP)]
 
     @cached_property

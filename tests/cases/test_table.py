@@ -1,0 +1,75 @@
+from datetime import UTC, datetime
+
+import numpy as np
+import pytest
+
+from jevcal import InputError, load_cases
+from jevcal.cases.presets import fitting_preset
+from tests import simulation
+
+
+def test_columns_follow_input_order_across_many_row_groups(write_cases):
+    size = 300_000
+    cases = load_cases(write_cases({"command": "c", "n": n % 997} for n in range(size)))
+    expected = np.arange(size) % 997
+    assert np.array_equal(cases.column("n").array(int, int), expected)
+    assert np.array_equal(cases.numbers("n"), expected)
+
+
+def test_taking_rows_keeps_their_order_ids_and_places(write_cases):
+    cases = load_cases(write_cases(simulation.log("sharp", 10)))
+    some = cases.take([7, 2, 5]).take(np.array([True, False, True]))
+    assert some.texts("id") == ["c7", "c5"]
+    assert some.rows_in(cases).tolist() == [7, 5]
+    assert cases.rows_in(some).tolist() == [-1, -1, -1, -1, -1, 1, -1, 0, -1, -1]
+    assert some.rows_of(["c5", "it's"]).tolist() == [1, -1]
+    assert "line 8 (case 'c7')" in some.where(0)
+    assert len(cases.take([])) == 0
+    assert cases.take([]).column("label").counts() == {}
+
+
+def test_field_names_are_never_sql():
+    name = "x'); DROP TABLE cases; --\"/~"
+    cases = load_cases([{"command": "ls", name: 1, "facts": {name: 2}, "answers": {name: 0.5}}])
+    found = cases.column(name)[0], cases.column(f"facts.{name}")[0], cases.answers(name)[0]
+    assert found == (1, 2, 0.5)
+
+
+def test_a_preset_fits_only_answers_to_its_own_questions():
+    assert fitting_preset(load_cases(simulation.log("sharp", 5))).name == "command-gate"
+    assert fitting_preset(load_cases([{"answers": {"action": {"choice": "left"}}}])) is None
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "2026-12-13T09:30:00Z",
+        "2026-12-13 06:30:00-03:00",
+        "2026/12/13 09:30",
+        "13/12/2026 09:30",
+        "13.12.26 09:30:00",
+        "12/13/2026 9:30 AM",
+        "13 Dec 2026 09:30",
+        "December 13, 2026 09:30",
+        1797154200,
+        1797154200000,
+        46369 + 9.5 / 24,
+    ],
+)
+def test_spellings_of_a_time(spelling):
+    cases = load_cases([{"command": "ls", "time": spelling}, {"command": "pwd"}])
+    expected = datetime(2026, 12, 13, 9, 30, tzinfo=UTC).timestamp()
+    assert cases.times() == pytest.approx([expected, np.nan], abs=1e-3, nan_ok=True)
+
+
+@pytest.mark.parametrize(
+    ("times", "message"),
+    [
+        (["01/02/2026"], "ambiguous"),
+        (["13/02/2026", "02/13/2026"], "ambiguous"),
+        (["2026-01-02", "soon"], "record 2 .*'soon' is not a date"),
+    ],
+)
+def test_unclear_times_are_refused(times, message):
+    with pytest.raises(InputError, match=message):
+        load_cases([{"command": "ls", "time": time} for time in times]).times()
