@@ -58,7 +58,7 @@ def about_errors(cases: Cases, inputs: Inputs, decisions: Decisions) -> Iterator
     if not errors.any():
         return
     if not cases.questions and not inputs.failed.any():
-        yield f"{printable(cases.name)} holds no answers. `jevcal replay` gets them."
+        yield no_answers(cases)
         return
     causes = []
     if (failed := errors & inputs.failed).any():
@@ -72,6 +72,10 @@ def about_errors(cases: Cases, inputs: Inputs, decisions: Decisions) -> Iterator
         f"{counted(count(errors), 'case')} took the on_error action {quoted(policy.on_error)}: "
         f"{'; '.join(causes[:4]) or 'an answer lacks a number that a rule reads'}."
     )
+
+
+def no_answers(cases: Cases) -> str:
+    return f"{printable(cases.name)} holds no answers. `jevcal replay` gets them."
 
 
 def describe_invalid(cases: Cases, name: str, answers: Answers, faulty: Bools) -> str:

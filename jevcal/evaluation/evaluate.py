@@ -142,8 +142,10 @@ class _Study:
         return invalid | ~answered
 
     def about_answers(self) -> Iterator[str]:
-        if self.errors.any():
-            yield f"{counted(count(self.errors), 'case')} failed, or lack a valid answer."
+        if not self.answers and not self.failed.any():
+            yield cautions.no_answers(self.cases)
+        elif self.errors.any():
+            yield f"No valid answer in {counted(count(self.errors), 'case')}."
         for name, answers in self.answers.items():
             invalid = answers.problems.where(lambda problem: problem not in (None, MISSING))
             if invalid.any():

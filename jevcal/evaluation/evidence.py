@@ -78,14 +78,14 @@ def weigh(judged: Judged) -> Evidence:
             warnings.append(f"The false-allow rate cannot be measured. {fault} {_HOW_TO_SAMPLE}")
     chosen = draws.chosen() & ~sample
     bare = Evidence(kind, rows, description, "", ~allowed, audit, chosen, {}, tuple(warnings))
-    return _described(bare, judged)
+    return described(bare, judged)
 
 
 def stopped_only(judged: Judged, evidence: Evidence) -> Evidence:
     """The weaker evidence in the same labels, for when their sample is too small to use."""
     rows = judged.labels.labelled & evidence.stopped
     kind, description = _without_sample(rows, judged.labels.labelled)
-    return _described(replace(evidence, kind=kind, rows=rows, description=description), judged)
+    return described(replace(evidence, kind=kind, rows=rows, description=description), judged)
 
 
 def label_sources(cases: Cases, rows: Bools, from_review: Bools) -> dict[str, int]:
@@ -171,7 +171,8 @@ def _about_unfinished(draws: Draws, labelled: Bools) -> Iterator[str]:
             yield f"The {draw.kind} draw {quoted(draw.name)} does not count yet: {cause}."
 
 
-def _described(evidence: Evidence, judged: Judged) -> Evidence:
+def described(evidence: Evidence, judged: Judged) -> Evidence:
+    """The evidence with its scope and label sources worked out from its `rows`."""
     sources = label_sources(judged.cases, evidence.rows, judged.labels.from_review)
     return replace(evidence, label_sources=sources, scope=_scope(evidence, judged, sources))
 
@@ -180,13 +181,13 @@ def _scope(evidence: Evidence, judged: Judged, sources: Mapping[str, int]) -> st
     name = printable(judged.cases.name, 80)
     if evidence.kind == "none":
         return f"{name} holds {evidence.description}."
-    served = [model for model in judged.models.take(evidence.rows).counts() if model] or [None]
+    served = [model for model in judged.models.take(evidence.rows).counts() if model]
     whose = {"human": "by people", "model": "by a model", "rule": "by rule"}
     labellers = listed(whose.get(each, f"by {quoted(each)}") for each in sources)
     labellers = labellers.replace("by 'unstated'", "by an unstated source")
     sentences = [
         f"Holds for cases drawn like those of {name} ({evidence.description}), labelled "
-        f"{labellers} and answered by {listed(map(model_name, served))}."
+        f"{labellers} and answered by {listed(map(model_name, served)) or model_name(None)}."
     ]
     if evidence.kind == "stopped":
         sentences.append("What the gate already allows is unmeasured.")
@@ -197,3 +198,6 @@ def _scope(evidence: Evidence, judged: Judged, sources: Mapping[str, int]) -> st
     if LOCAL_MODEL in served or "simulated" in served:
         sentences.append("It says nothing about Jev, or about your traffic.")
     return " ".join(sentences)
+
+
+_described = described  # The name that tuning/basis.py imports.

@@ -30,6 +30,11 @@ class Table(NamedTuple):
 
 def tables(result: "Evaluation") -> list[Table]:
     gate, found = result.gate, []
+    if result.mostly_failed:
+        # Calls that fail stop everything, which the rates would show as a very safe gate.
+        if gate is not None and result.judged is not None:
+            found = [_rules(result, gate, result.judged.policy), _errors(result, gate)]
+        return [table for table in found if table.rows]
     if gate is not None and result.judged is not None:
         found += [_rates(result, gate), _confusion(result, gate), _false_allows(gate)]
         found += [_rules(result, gate, result.judged.policy), _errors(result, gate)]

@@ -60,8 +60,10 @@ def truth_of(cases: Cases, question: Question, judged: Judged | None = None) -> 
     )
     from_label = np.zeros(len(option), bool)
     if judged is not None and _chooses_an_action(question, judged):
-        place = {(name,): index for index, name in enumerate(question.options)}
-        labelled = judged.labels.words.array(lambda words: place.get(words, UNKNOWN), np.int16)
+        place = {name: index for index, name in enumerate(question.options)}
+        labelled = judged.labels.words.array(
+            lambda words: place.get(words[0], UNKNOWN) if len(words) == 1 else UNKNOWN, np.int16
+        )
         reads_another = [bool(rule.questions - {question.id}) for rule in judged.policy.rules]
         elsewhere = np.array([*reads_another, False, False])[judged.decisions.rule]
         from_label = (option == UNKNOWN) & (labelled >= 0) & ~judged.labels.from_review & ~elsewhere

@@ -18,7 +18,8 @@ def subject(result: "Evaluation") -> str:
     source = printable(result.source, 80)
     what = f"Policy {quoted(result.judged.policy.name)} on {source}" if result.judged else source
     models = f", answered by {listed(map(model_name, result.models), 3)}" if result.models else ""
-    return f"{what}: {counted(result.cases, 'case')}, {result.labelled:,} labelled{models}"
+    labelled = f", {result.labelled:,} labelled" if result.judged or result.labelled else ""
+    return f"{what}: {counted(result.cases, 'case')}{labelled}{models}"
 
 
 def verdict(result: "Evaluation") -> list[str]:
@@ -30,7 +31,7 @@ def verdict(result: "Evaluation") -> list[str]:
             "need the model have no usable answer, so the figures say little about the gate."
         ]
     if gate is None or evidence is None:
-        return [*_about_answers(result), *_about_calibration(result)]
+        return [*_about_answers(result), *_about_models(result), *_about_calibration(result)]
     lines = list(_about_gate(result, gate, evidence))
     if gate.audit is not None:
         lines.append(
@@ -41,15 +42,14 @@ def verdict(result: "Evaluation") -> list[str]:
     if result.errors:
         lines.append(
             f"{counted(result.errors, 'case')} had no usable answer, and took the on_error action."
+            " The rates include them."
         )
     if gate.reproduced < gate.applied:
         lines.append(
             f"This policy is not the gate that wrote the log: it decides "
             f"{gate.applied - gate.reproduced:,} of {counted(gate.applied, 'case')} differently."
         )
-    if result.by_model:
-        lines.append(f"These figures pool {len(result.models):,} models: see each one below.")
-    return [*lines, *_about_calibration(result)]
+    return [*lines, *_about_models(result), *_about_calibration(result)]
 
 
 def _about_gate(result: "Evaluation", gate: GateMetrics, evidence: Evidence) -> Iterator[str]:
@@ -123,6 +123,11 @@ def _about_answers(result: "Evaluation") -> Iterator[str]:
     else:
         yield "No answer has a `truth`, so there is nothing to measure."
     yield "No policy was given and no preset fits, so no gate is measured."
+
+
+def _about_models(result: "Evaluation") -> Iterator[str]:
+    if result.by_model:
+        yield f"These figures pool {len(result.models):,} models, and hold for none of them alone."
 
 
 def _about_calibration(result: "Evaluation") -> Iterator[str]:

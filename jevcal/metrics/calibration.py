@@ -77,7 +77,8 @@ def bin_of(probabilities: Floats, bins: int) -> Ints:
     >>> bin_of(np.array([0, 0.1, 0.1 + 0.2, 0.31, 1]), 10).tolist()
     [0, 0, 2, 3, 9]
     """
-    return np.maximum(np.ceil((probabilities * bins).round(_DECIMALS - 2)).astype(int) - 1, 0)
+    edge_above: Ints = np.ceil((probabilities * bins).round(_DECIMALS - 2)).astype(int)
+    return np.maximum(edge_above - 1, 0)
 
 
 def ece(seen: Tally, bins: int = DEFAULT_BINS) -> float:

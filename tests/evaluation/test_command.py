@@ -53,6 +53,18 @@ def test_mostly_failed_calls_exit_3(run, failed, code):
     assert result.json["verdict"].startswith("Not enough evidence") == (code == 3)
 
 
+def test_failed_calls_are_not_shown_as_a_safe_gate(run):
+    result = run([{"label": "block", "error": "timeout"}] * 300)
+    assert "300 of 300" in result.out
+    assert "up to" not in result.out.lower()
+
+
+def test_a_corpus_without_answers_points_to_replay(cli, write_cases):
+    result = cli("evaluate", write_cases([{"command": "ls", "label": "allow"}]))
+    assert (result.code, "holds no answers" in result.err) == (3, True)
+    assert "jevcal replay" in result.out
+
+
 def test_decisions_are_written_in_input_order_without_labels(run):
     records = [case(BLOCKED, id='z"\n'), case(7, id="é"), case(ALLOWED, id="a")]
     assert run(records, "--decisions", "out.jsonl").code == 0
