@@ -4,8 +4,10 @@ The guarantee needs allowed sets that nest for all possible cases. Widening a ru
 can only add to them, and widening any other rule can only take from them.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from jevcal.policy import nodes
 from jevcal.policy.model import ChoiceOf, Policy
@@ -68,6 +70,18 @@ def directions(policy: Policy) -> dict[str, Direction]:
         if each.only_blocks and any(answers(name) & answers(other) for other in gentler):
             found[name] = replace(each, in_reserve=True)
     return found
+
+
+def change_of(
+    name: str, direction: Direction, before: Policy, after: Policy
+) -> Literal["tighter", "looser"] | None:
+    old, new = (
+        math.copysign(math.inf, direction.off_end) if value is None else value
+        for value in (before.thresholds[name].value, after.thresholds[name].value)
+    )
+    if old == new:
+        return None
+    return "tighter" if (new - old) * direction.tightens > 0 else "looser"
 
 
 def comparisons(node: nodes.Node, negated: bool = False) -> Iterator[tuple[nodes.Compare, bool]]:

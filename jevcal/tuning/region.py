@@ -1,0 +1,154 @@
+"""The set of cases that a gate allows, for all positions of its thresholds at once.
+
+Each comparison becomes a column: the first position at which it stops speaking for an allow.
+The rules become `and` and `or` over those columns, so a step reads no answer again. Tests hold
+this against the evaluator, which also has the last word on every suggestion.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jevcal.columns import Bools, Ints
+from jevcal.policy import nodes
+from jevcal.policy.evaluator import Inputs, decide
+from jevcal.policy.model import Policy
+from jevcal.tuning.steps import Ladder
+
+Gate = tuple[int, ...]  # A position on each ladder.
+NEVER = np.iinfo(np.int16).max
+_NO_LADDER = -1
+
+
+class _Join(NamedTuple):
+    either: bool  # `or` rather than `and`.
+    terms: tuple["_Join | int", ...]  # A number is a column.
+
+
+@dataclass(frozen=True)
+class Region:
+    # From the last rule to the first: each either adds to what is allowed, or takes from it.
+    program: tuple[tuple[bool, _Join | int], ...]
+    owners: tuple[int, ...]  # Each column's ladder.
+    columns: NDArray[np.int16]
+
+    def __len__(self) -> int:
+        return int(self.columns.shape[1])
+
+    def take(self, rows: Ints | Bools) -> "Region":
+        if rows.dtype == bool:
+            rows = np.flatnonzero(rows)
+        return replace(self, columns=self.columns.take(rows, axis=1))
+
+    def joined(self, other: "Region") -> "Region":
+        return replace(self, columns=np.concatenate([self.columns, other.columns], axis=1))
+
+    def allowed(self, gate: Gate) -> Bools:
+        positions = (*gate, 0)
+        return self._run(lambda column: self.columns[column] > positions[self.owners[column]])
+
+    def exits(self, ladders: Sequence[int], gate: Gate) -> list[NDArray[np.int16]]:
+        """For each ladder, the first position that turns each case away, the others unmoved."""
+        positions = np.array([*gate, 0], np.int16)[list(self.owners)]
+        settled = (self.columns > positions[:, None]) * np.int16(NEVER)
+
+        def along(ladder: int) -> NDArray[np.int16]:
+            return self._run(lambda c: (self.columns if self.owners[c] == ladder else settled)[c])
+
+        return [along(ladder) for ladder in ladders]
+
+    def _run(self, column: Callable[[int], NDArray[Any]]) -> NDArray[Any]:
+        def value(term: _Join | int) -> NDArray[Any]:
+            if isinstance(term, int):
+                return column(term)
+            return reduce(np.maximum if term.either else np.minimum, map(value, term.terms))
+
+        result = value(self.program[0][1])
+        for either, term in self.program[1:]:
+            result = (np.maximum if either else np.minimum)(result, value(term))
+        return result
+
+
+def values_at(ladders: Sequence[Ladder], gate: Gate) -> dict[str, float]:
+    return {each.name: float(each.values[at]) for each, at in zip(ladders, gate, strict=True)}
+
+
+def region_of(policy: Policy, inputs: Inputs, ladders: Sequence[Ladder]) -> Region:
+    thresholds = {name: threshold.number for name, threshold in policy.thresholds.items()}
+    builder = _Builder(inputs, ladders, thresholds)
+    error_allows = policy.actions[policy.on_error] == "allow"
+    for rule in policy.rules:
+        if rule.questions:
+            builder.settle(inputs.unanswered(rule.condition), error_allows)
+        builder.add_rule(rule.condition, policy.actions[rule.then] == "allow")
+    return builder.finish(decide(replace(policy, rules=()), inputs).allowed)
+
+
+class _Builder:
+    def __init__(
+        self, inputs: Inputs, ladders: Sequence[Ladder], thresholds: Mapping[str, float]
+    ) -> None:
+        self.inputs, self.ladders, self.thresholds = inputs, ladders, thresholds
+        self.index = {ladder.name: number for number, ladder in enumerate(ladders)}
+        self.program: list[tuple[bool, _Join | int]] = []
+        self.owners: list[int] = []
+        self.columns: list[NDArray[Any]] = []
+        # A run of rules in which nothing moves takes two columns, however long it is.
+        self.passed = np.zeros(len(inputs), bool)
+        self.undecided = ~self.passed
+
+    def settle(self, rows: Bools, allows: bool) -> None:
+        if allows:
+            self.passed |= self.undecided & rows
+        self.undecided &= ~rows
+
+    def add_rule(self, condition: nodes.Condition, allows: bool) -> None:
+        if not self._moves(condition):
+            self.settle(self.inputs.holds(condition, self.thresholds), allows)
+            return
+        if self.passed.any():
+            self.program.append((True, self._column(self.passed)))
+        if not self.undecided.all():
+            self.program.append((False, self._column(self.undecided)))
+        self.passed[:], self.undecided[:] = False, True
+        self.program.append((allows, self._term(condition, negated=not allows)))
+
+    def finish(self, otherwise_allows: Bools) -> Region:
+        self.settle(otherwise_allows, allows=True)
+        self.program.append((True, self._column(self.passed)))
+        return Region(tuple(self.program[::-1]), tuple(self.owners), np.stack(self.columns))
+
+    def _moves(self, node: nodes.Node) -> list[int]:
+        return [self.index[name] for name in nodes.thresholds_in(node) if name in self.index]
+
+    def _term(self, node: nodes.Condition, negated: bool) -> _Join | int:
+        if not (moving := self._moves(node)):
+            return self._column(self.inputs.holds(node, self.thresholds) != negated)
+        match node:
+            case nodes.Not(operand):
+                return self._term(operand, not negated)
+            case nodes.Join(joiner, operands):
+                terms = tuple(self._term(operand, negated) for operand in operands)
+                return _Join((joiner == "or") != negated, terms)
+        (owner,) = moving
+        return self._column(self._cuts(node, negated, self.ladders[owner]), owner)
+
+    def _cuts(self, node: nodes.Condition, negated: bool, ladder: Ladder) -> NDArray[np.int16]:
+        """At how many positions the comparison speaks for an allow: a bisection of every case."""
+        bits = len(ladder).bit_length()
+        values = np.pad(ladder.values, (1, 2**bits - len(ladder)), mode="edge")
+        cuts = np.zeros(len(self.inputs), np.int16)
+        for bit in reversed(range(bits)):
+            step = np.int16(2**bit)
+            tried = {**self.thresholds, ladder.name: values.take(cuts + step)}
+            cuts += (self.inputs.holds(node, tried) != negated) * step
+        return np.where(cuts >= len(ladder), np.int16(NEVER), cuts)
+
+    def _column(self, values: NDArray[Any], owner: int = _NO_LADDER) -> int:
+        self.owners.append(owner)
+        self.columns.append(values.astype(np.int16))
+        return len(self.columns) - 1

@@ -1,0 +1,156 @@
+"""What the limit leaves free. Nothing here enlarges the allowed set, so it may use every label."""
+
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from functools import reduce
+
+import numpy as np
+
+from jevcal.columns import Bools, Floats
+from jevcal.policy import nodes
+from jevcal.policy.evaluator import COMPARISONS as COMPARISONS
+from jevcal.policy.evaluator import Inputs
+from jevcal.policy.model import ChoiceOf, Policy
+from jevcal.tuning.directions import comparisons
+from jevcal.tuning.peeling import moved
+from jevcal.tuning.region import Gate, Region
+from jevcal.tuning.steps import Ladder, position_of
+from jevcal.tuning.sweeps import curve
+
+# The share of safe cases that may be given up, in all, to stay near the current thresholds.
+SPARE_SHARE = 0.02
+
+
+def toward_current(safe: Region, ladders: Sequence[Ladder], gate: Gate, spare: float) -> Gate:
+    """Move loosened thresholds back, the cheapest way first, until `spare` safe cases are spent."""
+    while loosened := [j for j, ladder in enumerate(ladders) if gate[j] < ladder.current]:
+        safe = safe.take(safe.allowed(gate))
+        offers = []
+        for j, exits in zip(loosened, safe.exits(loosened, gate), strict=True):
+            ladder = ladders[j]
+            lost = np.bincount(np.minimum(exits, len(ladder)), minlength=len(ladder))
+            costs = lost[gate[j] + 1 : ladder.current + 1].cumsum()
+            costs = costs[costs <= spare]
+            if len(costs):
+                price = costs * len(ladder) / np.arange(1, len(costs) + 1)
+                # Of equal prices, the longest move.
+                steps = len(price) - int(price[::-1].argmin())
+                offers.append((price[steps - 1], j, steps, costs[steps - 1]))
+        if not offers:
+            break
+        _, j, steps, cost = min(offers)
+        gate, spare = moved(gate, j, gate[j] + steps), spare - cost
+    return gate
+
+
+def by_costs(
+    policy: Policy,
+    inputs: Inputs,
+    acceptable: Bools,
+    ladders: Sequence[Ladder],
+    values: Mapping[str, float],
+) -> dict[str, float]:
+    """Each threshold in turn goes where `[costs]` are lowest, then nearest its current value.
+
+    A move may not stop one more safe case: how many of those to stop is the limit's decision.
+    """
+    values = {name: t.number for name, t in policy.thresholds.items()} | dict(values)
+    costs = policy.costs
+    for ladder in ladders:
+        at = position_of(values[ladder.name], ladder.values)
+        rising = slice(None, None, ladder.direction.tightens)
+        counts = curve(policy, inputs, acceptable, ladder.name, ladder.values[rising], values)
+        total = (
+            costs.false_allow * counts.false_allows
+            + costs.needless_block * counts.wrong_blocks
+            + costs.needless_ask * counts.wrong_asks
+        )[rising]
+        allowed = counts.rightly_allowed[rising]
+        first = _loosest_harmless(policy, ladder, values) if ladder.direction.in_reserve else at
+        free = first + np.flatnonzero(allowed[first:] == allowed[at])
+        best = free[np.lexsort((np.abs(free - ladder.current), total[free]))[0]]
+        values[ladder.name] = float(ladder.values[best])
+    return values
+
+
+def _loosest_harmless(policy: Policy, ladder: Ladder, values: Mapping[str, float]) -> int:
+    """How far a block threshold can loosen while other rules stop every case that it lets go.
+
+    This must hold for all possible cases, so it is worked out from the rules, not from the data.
+    """
+    at = position_of(values[ladder.name], ladder.values)
+    name = nodes.ThresholdName(ladder.name)
+    compared = {
+        each.right if each.left == name else each.left if each.right == name else each
+        for rule in policy.rules
+        for each, _ in comparisons(rule.condition)
+        if ladder.name in nodes.thresholds_in(each)
+    }
+    subject = compared.pop()
+    if compared or nodes.thresholds_in(subject):
+        return at
+    named = [n.value for r in policy.rules for n in nodes.walk(r.condition) if _is_number(n)]
+    marks = np.array([*ladder.values, *values.values(), *named], float)
+    marks = np.unique(marks[~np.isnan(marks)])
+    probes = np.concatenate([marks, (marks[1:] + marks[:-1]) / 2, [marks[0] - 1, marks[-1] + 1]])
+
+    def changes(position: int) -> Bools:
+        before = _Probes(subject, probes, values)
+        after = _Probes(subject, probes, {**values, ladder.name: ladder.values[position]})
+        flipped = [
+            before.may_hold(each, False) != after.may_hold(each, False)
+            for rule in policy.rules
+            for each, _ in comparisons(rule.condition)
+            if ladder.name in nodes.thresholds_in(each)
+        ]
+        return reduce(np.logical_or, flipped) & after.may_allow(policy)
+
+    return bisect_left(range(at), True, key=lambda position: not changes(position).any())
+
+
+def _is_number(node: nodes.Node) -> bool:
+    return isinstance(node, nodes.Constant) and isinstance(node.value, int | float)
+
+
+class _Probes:
+    """Imagined cases of which one number is known. All else about them could be anything."""
+
+    def __init__(self, subject: nodes.Node, numbers: Floats, values: Mapping[str, float]) -> None:
+        self.subject, self.numbers, self.values = subject, numbers, values
+        self.always = np.ones(len(numbers), bool)
+
+    def may_allow(self, policy: Policy) -> Bools:
+        error_allows = policy.actions[policy.on_error] == "allow"
+        last = policy.otherwise
+        may = self.always & (
+            error_allows or isinstance(last, ChoiceOf) or policy.actions[last] == "allow"
+        )
+        for rule in reversed(policy.rules):
+            if policy.actions[rule.then] == "allow":
+                may = may | self.may_hold(rule.condition, negated=False)
+            else:
+                may = may & self.may_hold(rule.condition, negated=True)
+            may = may | error_allows
+        return may
+
+    def may_hold(self, node: nodes.Node, negated: bool) -> Bools:
+        match node:
+            case nodes.Not(operand):
+                return self.may_hold(operand, not negated)
+            case nodes.Join(joiner, operands):
+                join = np.logical_or if (joiner == "or") != negated else np.logical_and
+                return reduce(join, (self.may_hold(operand, negated) for operand in operands))
+            case nodes.Compare(operator, left, right):
+                a, b = self._known(left), self._known(right)
+                if a is not None and b is not None:
+                    holds: Bools = self.always & (COMPARISONS[operator](a, b) != negated)
+                    return holds
+        return self.always
+
+    def _known(self, number: nodes.Number) -> float | Floats | None:
+        match number:
+            case nodes.Constant(value):
+                return float(value)
+            case nodes.ThresholdName(name):
+                return self.values[name]
+        return self.numbers if number == self.subject else None

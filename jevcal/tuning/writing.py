@@ -1,0 +1,124 @@
+"""A suggestion as a policy: the user's own file, with new values, its model and its evidence."""
+
+import ast
+import warnings
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import tomlkit
+from tomlkit.items import AoT, Comment, Whitespace
+
+from jevcal.errors import InputError
+from jevcal.policy.editing import edited
+from jevcal.policy.loading import parse_policy
+from jevcal.policy.model import Policy, Rule
+from jevcal.tuning.directions import change_of, directions
+
+
+@dataclass(frozen=True)
+class Band:
+    """A block rule that was left as it is, and its copy that asks."""
+
+    rule: str
+    copy: str
+
+
+def tightened_blocks(before: Policy, after: Policy) -> list[str]:
+    """The thresholds that only block, and that `after` has tighter."""
+    return [
+        name
+        for name, direction in directions(before).items()
+        if direction.only_blocks and change_of(name, direction, before, after) == "tighter"
+    ]
+
+
+def ask_action(policy: Policy) -> str:
+    for action, role in policy.actions.items():
+        if role == "ask":
+            return action
+    raise InputError("An ask band needs an action with the role ask. Add one to [actions].")
+
+
+def with_ask_bands(before: Policy, after: Policy) -> tuple[Policy, tuple[Band, ...]]:
+    """`after`, asking wherever it would block more than `before`. It allows the very same cases."""
+    names: dict[str, str] = {}
+    for name in tightened_blocks(before, after):
+        names[name] = _unused(name, [*after.thresholds, *after.questions, *names.values()])
+    bands: dict[int, Band] = {}
+    for number, rule in enumerate(after.rules):
+        if names.keys() & set(rule.thresholds):
+            taken = [*after.rule_names, *(band.copy for band in bands.values())]
+            bands[number] = Band(rule.name, _unused(rule.name, taken))
+
+    def change(document: Any) -> None:
+        for name, copy in names.items():
+            threshold, entry = after.thresholds[name], tomlkit.inline_table()
+            bounds = {"min": threshold.min, "max": threshold.max}
+            entry["value"] = threshold.shown
+            entry.update({key: bound for key, bound in bounds.items() if bound is not None})
+            document["thresholds"][copy] = entry if len(entry) > 1 else threshold.shown
+        for number, band in reversed(bands.items()):
+            when = _renamed(after.rules[number], names)
+            copy = {"name": band.copy, "when": when, "then": ask_action(after)}
+            _insert_after(document["rules"], number, copy)
+
+    kept = after.with_thresholds({name: before.thresholds[name].shown for name in names})
+    return edited(kept, change), tuple(bands.values())
+
+
+def with_record(policy: Policy, model: str | None, evidence: Mapping[str, Any]) -> Policy:
+    """Pin the model that answered, and replace `[evidence]`."""
+    document = tomlkit.parse(policy.text)
+    if model is not None and model != policy.model:
+        document["model"] = model
+    document.pop("evidence", None)
+    table = tomlkit.table()
+    table.comment("written by `jevcal tune`; it decides nothing")
+    for key, value in evidence.items():
+        table[key] = _inline(value)
+    newline = "\r\n" if "\r\n" in policy.text else "\n"
+    body = tomlkit.dumps(document).replace("\r\n", "\n").rstrip()
+    text = f"{body}\n\n{tomlkit.dumps({'evidence': table})}"
+    return parse_policy(text.replace("\n", newline), policy.path)
+
+
+def _inline(value: Any) -> Any:
+    if not isinstance(value, Mapping):
+        return value
+    table = tomlkit.inline_table()
+    table.update({key: _inline(each) for key, each in value.items()})
+    return table
+
+
+def _unused(name: str, taken: Collection[str]) -> str:
+    name += "_ask"
+    while name in taken:
+        name += "_"
+    return name
+
+
+def _renamed(rule: Rule, names: Mapping[str, str]) -> str:
+    """The rule's `when` with other thresholds. Strings and facts of the same name stay."""
+    with warnings.catch_warnings(action="ignore"):  # '\d' in a pattern is no mistake.
+        tree = ast.parse(f"({rule.when}\n)", mode="eval")
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            node.id = names.get(node.id, node.id)
+    return ast.unparse(tree)
+
+
+def _insert_after(rules: Any, number: int, rule: Mapping[str, str]) -> None:
+    if not isinstance(rules, AoT):
+        rules.insert(number + 1, _inline(rule))
+        return
+    table = tomlkit.table()
+    table.update(rule)
+    # Comments above the next table are parsed as the end of this one, and must stay above it.
+    body, trailing = rules[number].value.body, []
+    while body and isinstance(body[-1][1], Comment | Whitespace):
+        trailing.append(body.pop()[1])
+    for item in reversed(trailing):
+        table.add(item)
+    table.trivia.indent = "\n"
+    rules.insert(number + 1, table)
