@@ -198,6 +198,3 @@ def _scope(evidence: Evidence, judged: Judged, sources: Mapping[str, int]) -> st
     if LOCAL_MODEL in served or "simulated" in served:
         sentences.append("It says nothing about Jev, or about your traffic.")
     return " ".join(sentences)
-
-
-_described = described  # The name that tuning/basis.py imports.

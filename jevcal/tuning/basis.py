@@ -15,7 +15,7 @@ import numpy as np
 from jevcal.columns import Bools, count, count_distinct
 from jevcal.errors import InputError
 from jevcal.evaluation.cost import model_name
-from jevcal.evaluation.evidence import Evidence, _described, stopped_only
+from jevcal.evaluation.evidence import Evidence, described, stopped_only
 from jevcal.evaluation.judged import Judged
 from jevcal.metrics.bounds import needed, tolerated, upper_bound
 from jevcal.spelling import folded
@@ -134,7 +134,7 @@ def _basis(
     )
     scope = evidence.scope
     if not usable.all():
-        scope = _described(replace(evidence, rows=evidence.rows & usable), judged).scope
+        scope = described(replace(evidence, rows=evidence.rows & usable), judged).scope
     return Basis(
         kind="overall" if evidence.kind == "sample" else "added",
         rows=used,

@@ -57,7 +57,7 @@ def tune_judged(
         writing.ask_action(policy)
     evidence = evidence or weigh(judged)
     basis = choose_basis(judged, evidence, limits, level)
-    values = _proven(judged, basis) if basis.enough else _best_seen(judged, basis)
+    values = suggest(judged, basis)
     strictest = None
     if values is None:
         strictest = judged.under(policy, tightest(policy, only_loosen=basis.kind == "added"))
@@ -77,7 +77,10 @@ def tune_judged(
     return replace(tuned, after=replace(after, decisions=replace(after.decisions, policy=recorded)))
 
 
-def _proven(judged: Judged, basis: Basis) -> Values | None:
+def suggest(judged: Judged, basis: Basis) -> Values | None:
+    """New values (NaN is "off"), or None if no thresholds meet the limits."""
+    if not basis.enough:
+        return _best_seen(judged, basis)
     tolerated = [each.tolerated for each in basis.requirements]
     return _search(judged, basis, tolerated, only_loosen=basis.kind == "added")
 
