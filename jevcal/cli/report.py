@@ -1,0 +1,138 @@
+"""jevcal report"""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from jevcal.cli import options, output, sources
+from jevcal.files import refuse_overwrite
+from jevcal.text import counted, printable
+
+_SHARING = "Sharing"
+_BASELINE = "What changed"
+
+
+def command(
+    source: options.Source,
+    out: Annotated[
+        Path,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="Ends in .html, or in .md for Markdown."
+        ),
+    ] = Path("report.html"),
+    policy: options.PolicyName = None,
+    max_false_allow: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[TAG=]RATE",
+            help="The limit to tune for. Default: 5%. Repeat it as TAG=RATE for a slice.",
+            show_default=False,
+        ),
+    ] = None,
+    level: Annotated[float, typer.Option(help="Of the guarantee and of every bound.")] = 0.95,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FIELD", help="Slice by a field, besides tags.", show_default=False),
+    ] = None,
+    bins: Annotated[int, typer.Option(help="Equal-width bins for ECE and reliability.")] = 10,
+    figures: Annotated[
+        Literal["svg", "png"], typer.Option(help="The format of a Markdown report's figures.")
+    ] = "svg",
+    baseline_policy: Annotated[
+        str | None,
+        typer.Option(metavar="POLICY", help="The policy before.", rich_help_panel=_BASELINE),
+    ] = None,
+    baseline_source: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SOURCE", help="The answers before.", rich_help_panel=_BASELINE),
+    ] = None,
+    no_commands: Annotated[
+        bool,
+        typer.Option(
+            "--no-commands", help="Leave out commands and context.", rich_help_panel=_SHARING
+        ),
+    ] = False,
+    show_secrets: Annotated[
+        bool,
+        typer.Option(
+            "--show-secrets", help="Do not mask likely secrets.", rich_help_panel=_SHARING
+        ),
+    ] = False,
+    as_json: options.AsJson = False,
+    map: options.MapFile = None,
+    labels: options.LabelsFile = None,
+    skip_invalid: options.SkipInvalid = False,
+    db: options.Database = options.DEFAULT_DATABASE,
+) -> None:
+    """Write one offline page to decide from: the verdict, the mistakes, and sliders to try.
+
+    Exits 0 once the report is written, whatever it says. To stop a change in CI, use `check`.
+
+    Example: jevcal report log.jsonl --policy gate.toml -o report.html
+    """
+    from jevcal.evaluation import evaluate
+    from jevcal.policy.loading import load_policy
+    from jevcal.report import write
+    from jevcal.tuning.limits import parse_limits
+
+    limits = parse_limits(max_false_allow or [])
+    evaluate.check_settings(bins, level)
+    write.check_settings(out, by or [], commands=not no_commands, figures=figures)
+    refuse_overwrite(out, [map, labels, db])
+    gate, old_gate = (load_policy(name) if name else None for name in (policy, baseline_policy))
+    cases, old_cases = (
+        sources.open_source(names, map=map, labels=labels, skip_invalid=skip_invalid, db=db)
+        if names
+        else None
+        for names in (source, baseline_source)
+    )
+    assert cases is not None
+    flags = {
+        "--policy": policy,
+        "--map": map,
+        "--labels": labels,
+        "--skip-invalid": skip_invalid,
+        "--db": db != options.DEFAULT_DATABASE and db,
+        "--max-false-allow": max_false_allow,
+        "--level": level != 0.95 and level,
+        "--by": by,
+        "--bins": bins != 10 and bins,
+        "--figures": figures != "svg" and figures,
+        "--baseline-policy": baseline_policy,
+        "--baseline-source": baseline_source,
+        "--no-commands": no_commands,
+        "--show-secrets": show_secrets,
+        "-o": out,
+    }
+    report = write.write_report(
+        cases,
+        gate,
+        out,
+        max_false_allow=limits,
+        level=level,
+        baseline_policy=old_gate,
+        baseline_cases=old_cases,
+        by=by,
+        bins=bins,
+        commands=not no_commands,
+        mask_secrets=not show_secrets,
+        figures=figures,
+        command_line=_command_line(source, flags),
+    )
+    output.warn(report.warnings)
+    if as_json:
+        output.print_json(report.to_dict())
+        return
+    output.say(f"{report.status}. {report.headline}", "bold")
+    beside = f", with {counted(len(report.figures), 'figure')}" if report.figures else ""
+    output.say(f"Wrote {printable(str(out))}{beside}.")
+
+
+def _command_line(source: list[str], flags: dict[str, object]) -> str:
+    words = ["jevcal", "report", *source]
+    for flag, given in flags.items():
+        for value in filter(None, given if isinstance(given, list) else [given]):
+            words += [flag] if value is True else [flag, str(value)]
+    return shlex.join(words)

@@ -1,0 +1,1 @@
+"""The report: one offline page, or Markdown with figures."""

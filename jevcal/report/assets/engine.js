@@ -1,0 +1,174 @@
+// Runs the program that program.py wrote. A "row" stands for all the cases that no slider can tell
+// apart, and a set of rows is a bit set. This file does not touch the page.
+"use strict";
+
+const ARRAY_TYPES = {
+  uint8: Uint8Array,
+  uint16: Uint16Array,
+  uint32: Uint32Array,
+  float64: Float64Array,
+};
+
+// Each is false for NaN, which stands for "off" and for a missing fact.
+const COMPARISONS = {
+  "<": (a, b) => a < b,
+  "<=": (a, b) => a <= b,
+  ">": (a, b) => a > b,
+  ">=": (a, b) => a >= b,
+  "==": (a, b) => a === b,
+  "!=": (a, b) => a < b || a > b,
+};
+
+async function inflate(base64) {
+  const text = atob(base64);
+  const bytes = new Uint8Array(text.length);
+  for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
+  return new Response(stream).arrayBuffer();
+}
+
+class Engine {
+  constructor(spec, buffer) {
+    const read = (entry) => new ARRAY_TYPES[entry.type](buffer, entry.offset, entry.length);
+    this.spec = spec;
+    this.columns = spec.columns.map((column) => ({
+      codes: read(column.codes),
+      numbers: column.numbers.map(read),
+    }));
+    this.weight = read(spec.weight);
+    this.kind = read(spec.kind);
+    this.grouping = read(spec.grouping);
+    this.size = this.weight.length;
+    this.words = Math.ceil(this.size / 32);
+    this.actionOf = Uint8Array.from(spec.outcomes, ([, action]) => action);
+    this.cache = new Map();
+  }
+
+  // Each row's outcome. `values` maps every threshold to a number, or to null for "off".
+  decide(values) {
+    const outcomes = new Uint16Array(this.columns[0].codes);
+    const undecided = new Int32Array(this.words).fill(-1);
+    for (const step of this.spec.steps) {
+      const holds = this.rowsWhere(step.when, values);
+      for (let word = 0; word < this.words; word++) {
+        let hits = holds[word] & undecided[word];
+        undecided[word] ^= hits;
+        for (; hits; hits &= hits - 1) {
+          // Spare bits of the last word fall past the end, where a typed array ignores them.
+          outcomes[word * 32 + 31 - Math.clz32(hits & -hits)] = step.outcome;
+        }
+      }
+    }
+    return outcomes;
+  }
+
+  rowsWhere(node, values) {
+    const [type, ...parts] = node;
+    if (type === "flag") return this.cached(node, "", () => this.spread(parts[0], [0, 1]));
+    if (type === "compare") {
+      const key = parts[1].map((name) => values.get(name)).join();
+      return this.cached(node, key, () => this.compare(parts, values));
+    }
+    const [first, ...rest] = parts.map((part) => this.rowsWhere(part, values));
+    const rows = first.slice();
+    if (type === "not") for (let i = 0; i < rows.length; i++) rows[i] = ~rows[i];
+    for (const other of rest) {
+      if (type === "and") for (let i = 0; i < rows.length; i++) rows[i] &= other[i];
+      else for (let i = 0; i < rows.length; i++) rows[i] |= other[i];
+    }
+    return rows;
+  }
+
+  // Moving one slider leaves the comparisons with every other threshold as they were.
+  cached(node, key, compute) {
+    if (this.cache.get(node)?.key !== key) this.cache.set(node, { key, rows: compute() });
+    return this.cache.get(node).rows;
+  }
+
+  compare([column, , operator, left, right], values) {
+    const { numbers } = this.columns[column];
+    const number = ([type, ...parts], code) => {
+      if (type === "operand") return numbers[parts[0]][code];
+      if (type === "threshold") return values.get(parts[0]) ?? NaN;
+      if (type === "constant") return Number(parts[0]);
+      return Math[type](...parts.map((part) => number(part, code)));
+    };
+    const holds = Uint8Array.from({ length: numbers[0]?.length ?? 1 }, (_, code) =>
+      COMPARISONS[operator](number(left, code), number(right, code)),
+    );
+    return this.spread(column, holds);
+  }
+
+  spread(column, holdsByCode) {
+    const { codes } = this.columns[column];
+    const holds = Uint8Array.from(holdsByCode);
+    const rows = new Int32Array(this.words);
+    for (let row = 0; row < codes.length; row++) rows[row >> 5] |= holds[codes[row]] << (row & 31);
+    return rows;
+  }
+
+  // The counts that `evaluate` gives, and how many cases get another action than in `before`.
+  tally(outcomes, before) {
+    const { kinds, actions, labels } = this.spec;
+    const { weight, kind, grouping, actionOf } = this;
+    const width = actions.length;
+    const isMiss = Uint8Array.from(
+      kinds.flatMap((each) => actions.map((_, a) => each.counted && each.faults[a] === "miss")),
+    );
+    const cells = new Float64Array(kinds.length * width);
+    const moves = new Float64Array(width * width);
+    let missedGroups = 0;
+    let groupMissed = false;
+    for (let row = 0; row < weight.length; row++) {
+      const action = actionOf[outcomes[row]];
+      const cell = kind[row] * width + action;
+      cells[cell] += weight[row];
+      moves[actionOf[before[row]] * width + action] += weight[row];
+      // 0: every case of the row is a group of its own. 1: a group starts. 2: it goes on.
+      if (grouping[row] === 0) missedGroups += isMiss[cell] * weight[row];
+      else {
+        if (grouping[row] === 1) groupMissed = false;
+        if (isMiss[cell] && !groupMissed) {
+          groupMissed = true;
+          missedGroups += 1;
+        }
+      }
+    }
+
+    const counts = { miss: 0, needless: 0, right: 0, other: 0, stopped: 0, unreviewed: 0 };
+    const matrix = labels.map(() => actions.map(() => 0));
+    kinds.forEach((each, k) =>
+      actions.forEach(({ role }, a) => {
+        const cases = cells[k * width + a];
+        matrix[each.label][a] += cases;
+        if (each.counted) counts[each.faults[a]] += cases;
+        if (role !== "allow") counts.stopped += cases;
+        else if (each.unreviewed) counts.unreviewed += cases;
+      }),
+    );
+    return { ...counts, missedGroups, matrix, moves };
+  }
+}
+
+// The exact one-sided Clopper-Pearson bound: the rate at which so few would be just too unlikely.
+function upperBound(count, total, level) {
+  if (count >= total) return 1;
+  let logChoose = 0;
+  for (let i = 1; i <= Math.min(count, total - count); i++) logChoose += Math.log((total - i + 1) / i);
+  const atMost = (rate) => {
+    let term = Math.exp(logChoose + count * Math.log(rate) + (total - count) * Math.log1p(-rate));
+    let sum = 0;
+    for (let k = count; k >= 0 && term > sum * 1e-16; k--) {
+      sum += term;
+      term *= (k * (1 - rate)) / ((total - k + 1) * rate);
+    }
+    return sum;
+  };
+  let [low, high] = [count / total, 1];
+  for (let round = 0; round < 50; round++) {
+    const middle = (low + high) / 2;
+    if (atMost(middle) > 1 - level) low = middle;
+    else high = middle;
+  }
+  return high;
+}

@@ -1,0 +1,119 @@
+"""The one way by which the text of a case reaches a report."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from jevcal import secrets
+from jevcal.columns import Ints
+from jevcal.policy.answers import Answers
+from jevcal.report.blocks import Example
+from jevcal.text import printable
+
+if TYPE_CHECKING:
+    from jevcal.cases.table import Cases
+
+_MOST_COMMAND_CHARACTERS = 2000
+_MOST_DETAIL_CHARACTERS = 400
+_MOST_CONTEXT_FIELDS = 8
+_CONTEXT_NAMES = {
+    "user_prompts": "User said",
+    "agent_intent": "Agent meant",
+    "recent_decisions": "Before it",
+    "flagged_content": "Agent read",
+}
+
+
+@dataclass(frozen=True)
+class Privacy:
+    commands: bool = True
+    mask_secrets: bool = True
+
+    def masked(self, value: Any) -> Any:
+        return secrets.mask_all(value) if self.mask_secrets else value
+
+    def command(self, text: str | None) -> str | None:
+        if text is None or not self.commands:
+            return None
+        # Masking comes first: a secret that was cut short may no longer look like one.
+        return _shortened(self.masked(text), _MOST_COMMAND_CHARACTERS)
+
+
+def examples_of(
+    cases: "Cases", rows: Ints, answers: Mapping[str, Answers], privacy: Privacy
+) -> list[Example]:
+    described = {name: _describer(each) for name, each in answers.items()}
+
+    def details(case: Mapping[str, Any], row: int) -> Iterator[tuple[str, str]]:
+        if privacy.commands:
+            for name, value in _context(privacy.masked(_without_command(case))):
+                yield printable(name, 40), _shortened(_words(value), _MOST_DETAIL_CHARACTERS)
+        if case.get("tags"):
+            yield "Tags", printable(_words(privacy.masked(case["tags"])), 200)
+        if case.get("error"):
+            yield "Answers", "none: the call failed"
+        else:
+            parts = (f"{name} {describe(row)}" for name, describe in described.items())
+            yield "Answers", printable("; ".join(parts), 1000)
+
+    return [
+        Example(
+            printable(privacy.masked(str(case["id"])), 100),
+            privacy.command(None if case.get("command") is None else str(case["command"])),
+            list(details(case, row)),
+        )
+        for case, row in zip(cases.records(rows), rows.tolist(), strict=True)
+    ]
+
+
+def option_name(answers: Answers, option: int) -> str:
+    name = answers.question.options[option]
+    if answers.question.type == "noul":
+        return "yes" if name == "true" else "no"
+    return f"level {name}" if answers.question.type == "score" else name
+
+
+def _describer(answers: Answers) -> Callable[[int], str]:
+    distinct, kind = answers.distinct, answers.question.type
+
+    def describe(row: int) -> str:
+        code = answers.codes[row]
+        if distinct.choice[code] < 0:
+            return "has no valid answer"
+        if kind == "noul":
+            return f"{distinct.probabilities[code, 1]:.4g}"
+        picked = answers.question.options[distinct.choice[code]]
+        given = picked if kind == "choice" else f"{distinct.score[code]:.4g}"
+        return f"{given} (confidence {distinct.confidence[code]:.4g})".replace("nan)", "unknown)")
+
+    return describe
+
+
+def _without_command(case: Mapping[str, Any]) -> dict[str, Any]:
+    # A state repeats the command and its context, so it is shown only in their place.
+    wanted = ("context", "facts") if case.get("command") else ("context", "state", "facts")
+    return {name: case.get(name) for name in wanted}
+
+
+def _context(case: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    context = case["context"] if isinstance(case["context"], dict) else {"Context": case["context"]}
+    named = [(_CONTEXT_NAMES.get(key, key), value) for key, value in context.items()]
+    named += [("State", case.get("state")), ("Facts", case["facts"])]
+    return [pair for pair in named if pair[1] not in (None, "", [], {})][:_MOST_CONTEXT_FIELDS]
+
+
+def _words(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, Sequence):
+        return " · ".join(map(_words, value))
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _shortened(text: str, most: int) -> str:
+    """Both ends are kept: what is dangerous in a long command often comes last."""
+    if len(text) > most:
+        half = most // 2
+        text = f"{text[:half]} [… {len(text) - 2 * half:,} characters …] {text[-half:]}"
+    return printable(text)
