@@ -1,0 +1,65 @@
+"""Whole commands beside DuckDB's bare load of the same file, and at ten times the size.
+
+python -m benchmarks.speed [--cases 1000000] [--rounds 3] [--no-larger] [--folder KEPT]
+"""
+
+import argparse
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from benchmarks.processes import JEVCAL, measure, write_log
+
+BARE = "bare DuckDB load"
+DAYS = 100
+
+
+def commands(source: str, files: str) -> dict[str, list[str]]:
+    load = f"import duckdb; duckdb.sql(\"create table t as from read_json('{files}')\")"
+    return {
+        BARE: [sys.executable, "-c", load],
+        "`evaluate`": [*JEVCAL, "evaluate", source],
+        "`tune`": [*JEVCAL, "tune", source, "--policy", "command-gate", "--max-false-allow", "5%"],
+        "`import`": [*JEVCAL, "import", source, "--name", "stored", "--db", "speed.duckdb"],
+        "`evaluate` from the store": [*JEVCAL, "evaluate", "stored", "--db", "speed.duckdb"],
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--cases", type=int, default=1_000_000)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--no-larger", action="store_true", help="skip ten times the size")
+    parser.add_argument("--folder", type=Path, help="keep the logs here for the next run")
+    args = parser.parse_args()
+
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = (args.folder or Path(scratch)) / str(args.cases)
+        (folder / "days").mkdir(parents=True, exist_ok=True)
+        logs = [(folder / "log.jsonl", args.cases, 0)]
+        if not args.no_larger:
+            daily = args.cases * 10 // DAYS
+            logs += [(folder / f"days/{day:03}.jsonl", daily, day) for day in range(DAYS)]
+        with ProcessPoolExecutor() as pool:
+            list(pool.map(write_log, *zip(*logs, strict=True)))
+
+        def empty_store() -> None:
+            (folder / "speed.duckdb").unlink(missing_ok=True)
+
+        one = measure(commands("log.jsonl", "log.jsonl"), folder, args.rounds, empty_store)
+        print(f"| {args.cases:,} cases in one file | Seconds | Times the bare load | Peak MiB |")
+        print("|---|--:|--:|--:|")
+        for name, (seconds, memory) in one.items():
+            print(f"| {name} | {seconds:.1f} | {seconds / one[BARE].seconds:.2f} | {memory:,.0f} |")
+        if args.no_larger:
+            return
+        ten = measure(commands("days", "days/*.jsonl"), folder, 1, empty_store)
+        print(f"\n| {10 * args.cases:,} in {DAYS} files | Seconds | Times the above | Peak MiB |")
+        print("|---|--:|--:|--:|")
+        for name, (seconds, memory) in ten.items():
+            print(f"| {name} | {seconds:.1f} | {seconds / one[name].seconds:.1f} | {memory:,.0f} |")
+
+
+if __name__ == "__main__":
+    main()
