@@ -1,5 +1,6 @@
 """`jevcal check`"""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -71,19 +72,16 @@ def command(
     )
     if junit and markdown and junit.resolve() == markdown.resolve():
         raise InputError(f"--junit and --markdown both name {junit}. Give each its own file.")
-    gate, old_gate = (
-        None if name is None else load_policy(name) for name in (policy, baseline_policy)
-    )
-    cases, old_cases = (
-        sources.open_source(names, map=map, labels=labels, skip_invalid=skip_invalid, db=db)
-        if names
-        else None
-        for names in (source, baseline_source)
-    )
-    assert cases is not None
-    read = [*cases.files, *(() if old_cases is None else old_cases.files)]
+    gate = None if policy is None else load_policy(policy)
+    old_gate = None if baseline_policy is None else load_policy(baseline_policy)
+    read = partial(sources.open_source, map=map, labels=labels, skip_invalid=skip_invalid, db=db)
+    cases = read(source)
+    old_cases = cases if baseline_source == source else None
+    if baseline_source and old_cases is None:
+        old_cases = read(baseline_source)
+    used = [each for each in (cases, old_cases, gate, old_gate) if each is not None]
     for path in (junit, markdown):
-        files.refuse_overwrite(path, [*read, policy, baseline_policy, map, labels, db])
+        files.refuse_overwrite(path, [*(f for each in used for f in each.files), map, labels, db])
 
     result = check(
         cases, gate, baseline_policy=old_gate, baseline_cases=old_cases, limits=limits, level=level

@@ -47,7 +47,8 @@ class Changes:
             return sets.array(lambda meaning: codes.setdefault(meaning, len(codes)), np.int32)
 
         before = np.append(meanings(self.old), -1)[self.pairing.baseline_row]
-        return self.pairing.paired & np.not_equal(before, meanings(self.new))
+        differs: Bools = before != meanings(self.new)
+        return self.pairing.paired & differs
 
     @cached_property
     def before(self) -> Outcomes:
@@ -66,7 +67,8 @@ class Changes:
     @cached_property
     def changed(self) -> Bools:
         same = self._equivalents()[np.arange(len(self.new)), self.new.decisions.action]
-        return self.pairing.paired & (~same | (self.before.allowed != self.new.allowed))
+        differs: Bools = ~same | (self.before.allowed != self.new.allowed)
+        return self.pairing.paired & differs
 
     @cached_property
     def kinds(self) -> dict[str, Bools]:
@@ -99,7 +101,8 @@ class Changes:
         ]
         table.append([False] * len(actions))
         taken = np.append(self.old.decisions.action, -1)[self.pairing.baseline_row]
-        return np.array(table, bool)[taken]
+        equivalents: Bools = np.array(table, bool)[taken]
+        return equivalents
 
 
 def most_dangerous_first(mask: Bools, judged: Judged, changes: Changes | None) -> Ints:

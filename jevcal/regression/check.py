@@ -100,7 +100,7 @@ def _warnings(study: Study) -> Iterator[str]:
     if study.evidence is not None:
         yield from study.evidence.warnings
     if old is not None:
-        # Which model the old policy names matters no more, and is listed among the differences.
+        # Which model the old policy names no longer matters.
         known = {
             *own,
             *cautions.about_models(old.models, old.policy if len(old.served) < 2 else None),

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from jevcal.secrets import mask
 from jevcal.text import printable
 
 Outcome = Literal["passed", "failed", "unproven"]
@@ -45,7 +46,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Listing:
-    """Lines shown exactly as they are. Commands go here."""
+    """Lines shown exactly as they are. Commands go here, already masked if they are to be."""
 
     lines: Sequence[str]
 
@@ -57,8 +58,13 @@ _MARKDOWN_MARKS = re.compile(r"[\\`*\[\]<>|~&$#!]|(?<![^\W_])_|_(?![^\W_])|^[-+=
 _SELF_LINKING = re.compile(r"(\S*(?:@|://|www\.)\S*)")
 
 
-def as_markdown(blocks: Iterable[Block]) -> str:
-    return "\n\n".join(map(_markdown, blocks)) + "\n"
+def as_markdown(blocks: Iterable[Block], warnings: Sequence[str] = ()) -> str:
+    """For a pull request, so likely secrets are masked."""
+    return "\n\n".join(map(_markdown, _with(blocks, warnings))) + "\n"
+
+
+def _with(blocks: Iterable[Block], warnings: Sequence[str]) -> list[Block]:
+    return [*blocks, Heading("Warnings"), Bullets(warnings)] if warnings else list(blocks)
 
 
 def _markdown(block: Block) -> str:
@@ -85,7 +91,7 @@ def _markdown(block: Block) -> str:
 
 
 def _escaped(text: str) -> str:
-    parts = _SELF_LINKING.split(printable(text))
+    parts = _SELF_LINKING.split(printable(mask(text)))
     parts[::2] = [_MARKDOWN_MARKS.sub(r"\\\g<0>", part) for part in parts[::2]]
     parts[1::2] = [
         "<code>" + re.sub(r"[^A-Za-z0-9]", lambda mark: f"&#{ord(mark[0])};", part) + "</code>"
@@ -94,8 +100,8 @@ def _escaped(text: str) -> str:
     return "".join(parts)
 
 
-def as_html(blocks: Iterable[Block]) -> str:
-    return "<div>" + "\n".join(map(_html, blocks)) + "</div>"
+def as_html(blocks: Iterable[Block], warnings: Sequence[str] = ()) -> str:
+    return "<div>" + "\n".join(map(_html, _with(blocks, warnings))) + "</div>"
 
 
 def _html(block: Block) -> str:
@@ -118,4 +124,6 @@ def _html(block: Block) -> str:
 
 def _element(tag: str, text: str) -> str:
     # Notebooks typeset text between dollar signs as mathematics, except in these classes.
-    return f'<{tag} class="tex2jax_ignore mathjax_ignore">{html.escape(printable(text))}</{tag}>'
+    return (
+        f'<{tag} class="tex2jax_ignore mathjax_ignore">{html.escape(printable(mask(text)))}</{tag}>'
+    )

@@ -24,7 +24,8 @@ def enforce(study: Study) -> Iterator[Finding]:
     for tag, limits in study.limits.tags.items():
         rows = study.tagged(tag)
         if rows.any():
-            yield from (replace(each, tag=tag) for each in _within(study, limits, rows))
+            found = [*_within(study, limits, rows), *_slice_answered(study, limits, rows)]
+            yield from (replace(each, tag=tag) for each in found)
         else:
             hint = suggestion(tag, study.tags) if study.tags else "The cases have no tags."
             yield Finding(
@@ -36,6 +37,14 @@ def _within(study: Study, limits: SliceLimits, rows: Bools) -> Iterator[Finding]
     for name in LIMIT_NAMES:
         if (limit := getattr(limits, name)) is not None:
             yield from _MEASURES[name](study, rows, limit, name)
+
+
+def _slice_answered(study: Study, limits: SliceLimits, rows: Bools) -> Iterator[Finding]:
+    """Few errors overall can still be most of a slice. One error in a small slice is no sign."""
+    errors, calls = count(study.new.errors & rows), count(study.new.called & rows)
+    limit = study.limits.max_error_rate
+    if limits.max_error_rate is None and errors and lower_bound(errors, calls, study.level) > limit:
+        yield from _error_rate(study, rows, limit, "max_error_rate")
 
 
 def _new_false_allows(study: Study, rows: Bools, limit: float, name: str) -> Iterator[Finding]:

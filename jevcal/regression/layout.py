@@ -51,28 +51,22 @@ def verdict(result: "Check") -> str:
     return f"Check passed: {', '.join(notes)}."
 
 
-def blocks(
-    result: "Check", most: int, *, masked: bool = False, with_warnings: bool = False
-) -> Iterator[Block]:
+def blocks(result: "Check", most: int, *, masked: bool = False) -> Iterator[Block]:
     study = result.study
-    hide = mask if masked else str
     yield Verdict(result.verdict, result.outcome)
     findings = [*result.failures, *(f for f in result.findings if f.outcome == "passed")]
-    yield Bullets([hide(f"{_MARKS[f.outcome]} {f.name}: {f.message}") for f in findings])
+    yield Bullets([f"{_MARKS[f.outcome]} {f.name}: {f.message}" for f in findings])
     if study.old is not None:
         yield Heading("What changed")
         changed = result.differences or [
             "Nothing: the baseline is the same gate, on the same answers."
         ]
-        yield Bullets([hide(line) for line in changed])
+        yield Bullets(changed)
     yield from _cases(result, most, masked)
     yield from _rates(result)
     if study.answers is not None and study.answers.questions:
         yield from _answers(study.answers, most, masked)
     yield from _noise(result, most, masked)
-    if with_warnings and result.warnings:
-        yield Heading("Warnings")
-        yield Bullets([hide(warning) for warning in result.warnings])
     yield from _closing(result)
 
 
@@ -190,6 +184,12 @@ def _rates(result: "Check") -> Iterator[Block]:
     study = result.study
     if study.rates and study.rates["correct"].total:
         yield Heading("Before and after, on the same labelled cases")
+        if study.evidence is not None and count(study.evidence.rows) < count(study.new.labelled):
+            yield Paragraph("Not all of them are a sample, so these are no rates of your traffic.")
+        elif study.evidence is not None and study.evidence.kind == "stopped":
+            yield Paragraph(
+                "These are stopped commands only: what was already allowed is unmeasured."
+            )
         yield _paired_table({_RATE_NAMES[name]: rate for name, rate in study.rates.items()})
     if result.by_model:
         yield Heading("Each served model apart")

@@ -174,7 +174,7 @@ class Check:
 
     def to_markdown(self, most: int = layout.SHOWN) -> str:
         """For a pull request. Likely secrets are masked."""
-        return as_markdown(layout.blocks(self, most, masked=True, with_warnings=True))
+        return as_markdown(layout.blocks(self, most, masked=True), self.warnings)
 
     def to_junit(self) -> str:
         """JUnit XML, with one test per limit. Likely secrets are masked."""
@@ -188,7 +188,7 @@ class Check:
         return f"<Check of {counted(len(self.study.new), 'case')}. {self.verdict}{unmet}>"
 
     def _repr_html_(self) -> str:
-        return as_html(layout.blocks(self, layout.SHOWN, masked=True, with_warnings=True))
+        return as_html(layout.blocks(self, layout.SHOWN, masked=True), self.warnings)
 
     @cached_property
     def _would_be(self) -> Ints:

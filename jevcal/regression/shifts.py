@@ -12,6 +12,8 @@ drawn, in each of which a group counts once:
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import eq
 from typing import Literal
 
 import numpy as np
@@ -20,7 +22,7 @@ from jevcal.columns import Bools, Coded, Floats, Ints, count
 from jevcal.regression.exact import fisher_test, sign_test
 
 # Where a number's distribution is cut. The tails matter: that is where a gate stops commands.
-QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+QUANTILES = (0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98)
 MOST_WORDS = 10
 
 
@@ -130,7 +132,7 @@ def _splits(
         words = list(column.counts())
         # Of two words, one says it all: the rarer, which is the one people watch.
         for word in words[1:] if len(words) <= 2 else words[:MOST_WORDS]:
-            yield f"is {word}", column.where(word.__eq__ if word else bool)
+            yield f"is {word}", column.where(partial(eq, word))
         return
     numbers = signal.values[rows]
     cuts = np.unique(np.quantile(numbers, quantiles, method="lower"))

@@ -8,8 +8,8 @@ import numpy as np
 
 from jevcal.cases.table import Cases
 from jevcal.columns import Bools, Coded
+from jevcal.evaluation.inferred import inferred_answers
 from jevcal.evaluation.judged import Judged, judge, served_models
-from jevcal.evaluation.questions import inferred_answers
 from jevcal.evaluation.truth import Truth, truth_of
 from jevcal.policy.answers import MISSING, Answers
 from jevcal.policy.model import Policy

@@ -1,0 +1,105 @@
+"""`jevcal compare`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jevcal import files
+from jevcal.cli import options, output, sources
+from jevcal.errors import InputError
+from jevcal.text import counted
+
+
+def command(
+    runs: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="RUN...",
+            help="Each a file, folder or DATASET@RUN. A DATASET alone stands for all its runs.",
+            show_default=False,
+        ),
+    ],
+    policy: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--policy",
+            "-p",
+            metavar="POLICY",
+            help="One for all runs, or one for each, in order. Default: the preset that fits.",
+        ),
+    ] = None,
+    level: Annotated[float, typer.Option(help="Of bounds, intervals and tests.")] = 0.95,
+    markdown: Annotated[Path | None, typer.Option(help="Also write Markdown here.")] = None,
+    as_json: options.AsJson = False,
+    map: options.MapFile = None,
+    labels: options.LabelsFile = None,
+    skip_invalid: options.SkipInvalid = False,
+    db: options.Database = options.DEFAULT_DATABASE,
+) -> None:
+    """Put runs of the same cases side by side: mistakes, calibration, cost and latency.
+
+    Each run is tested against the first. One run with several policies compares the policies.
+
+    Example: jevcal compare commands@jev-1.13 commands@jev-1.14 commands@local
+    """
+    from jevcal.cases.presets import fitting_preset
+    from jevcal.cli import check_output
+    from jevcal.policy.loading import load_policy
+    from jevcal.regression.compare import Run, compare
+    from jevcal.regression.document import as_markdown
+
+    names = _stored_runs(runs[0], db) if len(runs) == 1 else runs
+    gates = [load_policy(name) for name in policy or ()]
+    if len(gates) > 1 and len(names) not in (1, len(gates)):
+        raise InputError(
+            f"There are {counted(len(names), 'run')} and {len(gates)} policies. "
+            "Give --policy once, or once for each run."
+        )
+    opened = {
+        name: sources.open_source([name], map=map, labels=labels, skip_invalid=skip_invalid, db=db)
+        for name in dict.fromkeys(names)
+    }
+    read = [path for cases in opened.values() for path in cases.files]
+    read += [path for gate in gates for path in gate.files]
+    files.refuse_overwrite(markdown, [*read, map, labels, db])
+
+    titles = _shortened(names)
+    if len(gates) > 1:
+        names = names * (len(gates) // len(names))
+        if len(set(names)) < len(names):
+            titles = _shortened(policy or [])
+    chosen = [
+        Run(title, opened[name], gates[at % len(gates)] if gates else fitting_preset(opened[name]))
+        for at, (title, name) in enumerate(zip(titles, names, strict=True))
+    ]
+    result = compare(chosen, level)
+    if markdown:
+        files.write_text(markdown, as_markdown(result.blocks(), result.warnings))
+    output.warn(result.warnings)
+    if as_json:
+        output.print_json(result.to_dict())
+    else:
+        check_output.show(result.blocks())
+
+
+def _stored_runs(name: str, db: Path) -> list[str]:
+    if "@" in name or sources.names_files([name], db):
+        return [name]
+    from jevcal.store.store import Store
+
+    with Store.open(db) as store:
+        answered = [run.source for run in store.runs_of(name) if run.models]
+    return answered or [name]
+
+
+def _shortened(paths: list[str]) -> list[str]:
+    """Without the folder that they share.
+
+    >>> _shortened(["runs/old/a.jsonl", "runs/new/a.jsonl"])
+    ['old/a.jsonl', 'new/a.jsonl']
+    """
+    split = [path.rstrip("/").split("/") for path in paths]
+    while all(len(parts) > 1 and parts[0] == split[0][0] for parts in split):
+        split = [parts[1:] for parts in split]
+    return ["/".join(parts) for parts in split]

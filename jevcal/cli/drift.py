@@ -1,0 +1,96 @@
+"""`jevcal drift`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jevcal import files
+from jevcal.cli import options, output, sources
+from jevcal.errors import InputError
+
+
+def command(
+    source: options.Source,
+    baseline_source: Annotated[
+        list[str] | None, typer.Option(metavar="SOURCE", help="Compare with this earlier log.")
+    ] = None,
+    since: Annotated[
+        str | None,
+        typer.Option(
+            metavar="WHEN",
+            help="Compare the cases from a date on, or of the log's last 12h, 7d or 2w, "
+            "with those before.",
+        ),
+    ] = None,
+    baseline_model: Annotated[
+        str | None,
+        typer.Option(metavar="MODEL", help="Compare other served models' cases with this one's."),
+    ] = None,
+    policy: Annotated[
+        str | None,
+        typer.Option(
+            "--policy",
+            "-p",
+            metavar="POLICY",
+            help="Compare this policy's actions. Default: those that the logs recorded.",
+        ),
+    ] = None,
+    level: Annotated[float, typer.Option(help="False alarms stay under 1 minus this.")] = 0.95,
+    markdown: Annotated[Path | None, typer.Option(help="Also write Markdown here.")] = None,
+    as_json: options.AsJson = False,
+    map: options.MapFile = None,
+    skip_invalid: options.SkipInvalid = False,
+    db: options.Database = options.DEFAULT_DATABASE,
+) -> None:
+    """Say whether actions, answers or the served model have changed. No labels are needed.
+
+    Exit codes: 0 no drift found, 1 drift, 3 too little to compare.
+
+    Example: jevcal drift decisions.jsonl --since 7d
+    """
+    from jevcal.cases.presets import fitting_preset
+    from jevcal.cli import check_output
+    from jevcal.evaluation.cautions import check_wording
+    from jevcal.policy.loading import load_policy
+    from jevcal.regression import logs
+    from jevcal.regression.document import as_markdown
+    from jevcal.regression.drift import drift
+
+    if sum(given is not None for given in (baseline_source or None, since, baseline_model)) != 1:
+        raise InputError(
+            "Say what to compare with, by exactly one of --baseline-source OLD, --since 7d and "
+            "--baseline-model MODEL."
+        )
+    gate = None if policy is None else load_policy(policy)
+    opened = [
+        sources.open_source(names, map=map, skip_invalid=skip_invalid, db=db)
+        for names in (baseline_source, source)
+        if names
+    ]
+    read = [path for cases in opened for path in cases.files]
+    files.refuse_overwrite(markdown, [*read, *(gate.files if gate else ()), map, db])
+    if gate is not None:
+        for cases in opened:
+            check_wording(cases, gate, cases.inputs(gate))
+    elif not all(cases.present("applied").any() for cases in opened):
+        gate = fitting_preset(opened[-1])
+        if gate is not None:
+            output.note(f"Actions are those of the preset {gate.name}: a log records none.")
+
+    sides = [logs.read_log(cases, gate) for cases in opened]
+    if since is not None:
+        old, new = logs.split_by_time(sides[0], opened[0].times(), since)
+    elif baseline_model is not None:
+        old, new = logs.split_by_model(sides[0], baseline_model)
+    else:
+        old, new = sides
+    result = drift(old, new, level)
+    if markdown:
+        files.write_text(markdown, as_markdown(result.blocks(), result.warnings))
+    output.warn(result.warnings)
+    if as_json:
+        output.print_json(result.to_dict())
+    else:
+        check_output.show(result.blocks())
+    raise typer.Exit(result.exit_code)
