@@ -11,9 +11,10 @@ from jevcal.cases.table import Cases
 from jevcal.columns import Bools, count, count_distinct
 from jevcal.errors import EvidenceError, InputError
 from jevcal.evaluation.evidence import weigh
-from jevcal.evaluation.judged import Judged, judge
+from jevcal.evaluation.judged import judge
 from jevcal.evaluation.truth import Truth, truth_of
 from jevcal.metrics.calibration import DEFAULT_BINS, MAX_BINS
+from jevcal.policy.answers import Answers, read_answers
 from jevcal.policy.editing import with_corrections
 from jevcal.policy.evaluator import decide
 from jevcal.policy.model import Policy
@@ -55,16 +56,15 @@ def recalibrate(
     is half, less in a very large log, and all for a policy with no threshold to tune.
     """
     _check_options(method, fit_share, bins)
-    judged = judge(cases, replace(policy, corrections={}, warnings=()))
+    # The old policy's warnings may be about the very corrections that are being replaced.
+    judged = judge(cases, replace(policy, warnings=()))
+    recorded = {name: read_answers(q, cases.answers(name)) for name, q in policy.questions.items()}
     evidence = weigh(judged)
-    truths = {
-        name: truth_of(cases, answers.question, judged)
-        for name, answers in judged.inputs.answers.items()
-    }
+    truths = {name: truth_of(cases, each.question, judged) for name, each in recorded.items()}
     # Cases that were labelled because of their answers would teach the fit that choice.
     fair = ~evidence.chosen & ~judged.inputs.failed
     usable = {
-        name: fair & truth.known & _has_probabilities(judged, name)
+        name: fair & truth.known & _has_probabilities(recorded[name])
         for name, truth in truths.items()
     }
     any_use = np.any([np.zeros(len(cases), bool), *usable.values()], axis=0)
@@ -81,7 +81,7 @@ def recalibrate(
     groups[fitting] = np.unique(place[fitting], return_inverse=True)[1]
     samples = {
         name: sample_of(
-            judged.inputs.answers[name].take(rows & fitting),
+            recorded[name].take(rows & fitting),
             truths[name].option[rows & fitting],
             groups[rows & fitting],
         )
@@ -101,7 +101,7 @@ def recalibrate(
     served = list(judged.models.take(fitting).counts())
     model = served[0] if len(served) == 1 else None
     corrected = with_corrections(policy, _corrections(policy, findings, share, model))
-    before, after = (decide(each, cases.inputs(each)) for each in (policy, corrected))
+    before, after = judged.decisions, decide(corrected, cases.inputs(corrected))
     cautions = _cautions(policy, corrected, truths, only_stopped=evidence.kind == "stopped")
     return Recalibrated(
         corrected,
@@ -123,8 +123,7 @@ def _check_options(method: str, fit_share: float | None, bins: int) -> None:
         raise InputError(f"--bins must be from 1 to {MAX_BINS}.")
 
 
-def _has_probabilities(judged: Judged, question: str) -> Bools:
-    answers = judged.inputs.answers[question]
+def _has_probabilities(answers: Answers) -> Bools:
     return answers.valid & ~np.isnan(answers.number("p", answers.question.options))
 
 

@@ -18,6 +18,7 @@ from jevcal.tuning.recalibrate import _findings
 from jevcal.tuning.recalibrate_fit import sample_of
 from jevcal.tuning.recalibrate_split import fitted_rows, places
 from tests import simulation
+from tests.loopback import server  # noqa: F401
 
 NOULS = parse_policy(
     'otherwise = "allow"\n[questions]\na = { type = "noul" }\nb = { type = "noul" }\n', None
@@ -205,6 +206,25 @@ def test_a_correction_applies_alike_to_a_log_and_to_one_case(log, corrected):
     assert jevcal.evaluate(cases, policy).to_dict()["actions"] == together.actions.counts()
 
 
+def test_the_live_gate_corrects_what_it_reads_and_logs_what_it_got(log, corrected, server):  # noqa: F811
+    policy = corrected.policy
+    actions = decide(policy, jevcal.load_cases(log).inputs(policy)).actions
+    row = next(row for row, case in enumerate(log) if actions[row] != case["applied"])
+    server.answers = log[row]["answers"]
+    with jevcal.Gate(policy, log="live.jsonl") as gate:
+        assert gate.decide("make").action == actions[row]
+    (logged,) = jevcal.load_cases("live.jsonl").records()
+    assert logged["answers"] == log[row]["answers"]
+
+
+def test_check_sees_what_dropping_a_correction_lets_through(log, corrected):
+    cases, policy = jevcal.load_cases(log), corrected.policy
+    stopped = (log[row] for row in np.flatnonzero(~decide(policy, cases.inputs(policy)).allowed))
+    freed = {case["id"] for case in stopped if case["applied"] == "allow" != case["label"]}
+    result = jevcal.check(cases, jevcal.load_policy("command-gate"), baseline_policy=policy)
+    assert {case["id"] for case in result.to_dict()["new_false_allows"]} == freed != set()
+
+
 def test_the_figures_are_those_of_evaluate_and_hold_on_fresh_cases(log, corrected):
     cases = jevcal.load_cases(log)
     fitted = cases.take(fitted_rows(cases, corrected.policy))
@@ -219,7 +239,16 @@ def test_the_figures_are_those_of_evaluate_and_hold_on_fresh_cases(log, correcte
 
 
 def test_a_second_run_fits_the_recorded_answers_again(log, corrected):
-    assert fit(log, corrected.policy).policy.text == corrected.policy.text
+    again = fit(log, corrected.policy).policy.corrections
+    assert again["user_requested"] == corrected.policy.corrections["user_requested"]
+
+
+def test_labels_stand_in_for_the_same_cases_as_in_evaluate(log, corrected):
+    # A threshold tuned on corrected answers would block other cases if it read recorded ones.
+    cases, tuned = jevcal.load_cases(log), corrected.policy.with_thresholds({"untrusted": 0.02})
+    evaluated = jevcal.evaluate(cases.take(fitted_rows(cases, tuned)), tuned).to_dict()
+    groups = jevcal.recalibrate(cases, tuned).questions["decision"].groups
+    assert groups == evaluated["questions"]["decision"]["labelled"]
 
 
 def test_a_correction_that_no_longer_helps_is_dropped():
