@@ -18,7 +18,8 @@ VIEWS = {
         FROM store.runs ORDER BY run_id
     """,
     "cases": """
-        SELECT dataset, name AS run, position, id, command, label, label_source, review,
+        SELECT dataset, name AS run, position, id, command,
+            array_to_string(words(label), '|') AS label, label_source, review,
             applied, rule, model, "group", words(tags) AS tags,
             TRY_CAST(must_pass AS BOOLEAN) AS must_pass, moment(time) AS time,
             TRY_CAST(latency_ms AS DOUBLE) AS latency_ms, error,
