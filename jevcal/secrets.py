@@ -31,13 +31,14 @@ _TOKENS = (
     r"SG\.[\w-]{16,64}\.[\w-]{16,}",
     r"eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
 )
+_TOKEN = re.compile(rf"(?<![\w-])(?P<bare>{'|'.join(_TOKENS)})")
 _PATTERNS = tuple(
     re.compile(pattern)
     for pattern in (
         r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?:\s|\\n)*+"
         r"(?P<bare>(?:(?:\s|\\n)*+(?:[A-Za-z0-9+/=]{16,}|[A-Za-z0-9+/=]+(?=(?:\s|\\n)*+-----)"
         r"|(?:Proc-Type|DEK-Info): [\w,-]+))+)",
-        rf"(?<![\w-])(?P<bare>{'|'.join(_TOKENS)})",
+        _TOKEN,
         r"://[^\s/:@]{0,200}:(?P<bare>[^\s/'\"`;&|]{1,200})@",
         r"hooks\.slack\.com/services/(?P<bare>[\w/]{16,})",
         rf"(?i)authorization\\?[\"']?: ?\\?[\"']?(?:bearer|basic|token|apikey) +(?P<bare>{_WORD}+)",
@@ -54,6 +55,11 @@ _PATTERNS = tuple(
         rf"\bredis-cli{_SAME_COMMAND}-a +{_VALUE}",
         rf"\bgh secret set{_SAME_COMMAND}(?:--body[ =]|-b ){_VALUE}",
     )
+)
+# Most text holds none of these, which is far quicker to see than to try each pattern.
+_CLUE = re.compile(
+    r"pass|senha|secret|token|credential|key|psk|sig|pwd|authorization|bearer|identified|://|slack"
+    r"|curl|mysql|mariadb|login|mongosh|redis-cli"
 )
 _SECRET_KEY = re.compile(rf"(?i)(?:{_NAME}|authorization)$")
 # A variable, a path or a switch stands where a secret could, and tells what the command does.
@@ -105,13 +111,15 @@ def count(value: Any) -> int:
 def _is_named_secret(key: object, value: object) -> bool:
     return (
         isinstance(value, str)
-        and bool(value and _SECRET_KEY.search(str(key)))
+        and bool(value and _CLUE.search(str(key).lower()) and _SECRET_KEY.search(str(key)))
         and not _NOT_A_SECRET.fullmatch(value)
     )
 
 
 def _spans(text: str) -> Iterator[tuple[int, int]]:
     """Where the secrets are, in order, with overlapping finds joined."""
+    if not (_CLUE.search(text.lower()) or _TOKEN.search(text)):
+        return
     found = sorted(
         match.span(match.lastgroup or 0)
         for pattern in _PATTERNS

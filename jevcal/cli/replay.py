@@ -136,6 +136,8 @@ def command(
     refuse_overwrite(out, [*cases.files, *gate.files, map, labels, db])
     if out is not None and out.resolve() == db.resolve():
         raise InputError(f"{out} is the store. Write to another file.")
+    if out is not None and out.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet", ".jevl"):
+        raise InputError("-o writes JSON Lines: name a .jsonl file. `jevcal export` has the rest.")
     plan = plan_for(cases, gate, redact=redact, without_context=without_context)
     output.warn([*cases.warnings, *gate.warnings, *plan.warnings])
     if not local and (notice := plan.secrets_notice()):

@@ -64,7 +64,7 @@ class Calls:
             asyncio.run(self._work_through(client, concurrency))
         finally:
             if self._unsaved and self._fatal is None:  # Ctrl-C came between a reply and its write.
-                self._cache.put(self._unsaved)
+                self._cache.put(self._valid(self._unsaved))
         if self._fatal is not None:
             raise self._fatal
 
@@ -126,13 +126,9 @@ class Calls:
         answers = {
             name: reply.answers[name] for name in self._plan.questions if name in reply.answers
         }
-        self.replies[call] = reply = replace(reply, answers=answers)
-        if problem := self._problem(reply):
-            self._refused(call, problem, may_be_the_cases_fault=False)
-            return
-        self.errors.pop(call, None)
-        await self._save(call, reply)
-        if not self._proven and self._fatal is None:
+        self._unsaved[call] = replace(reply, answers=answers)
+        await self._save(call)
+        if not (self._proven or self._fatal or call in self.errors):
             self._proven = True
             self._reuse(reply.model)
 
@@ -143,29 +139,38 @@ class Calls:
         self.errors = {call: error for call, error in self.errors.items() if call not in cached}
         self._queue = deque(call for call in self._queue if call not in cached)
 
-    async def _save(self, call: Call, reply: Reply) -> None:
+    async def _save(self, call: Call) -> None:
         """Return once the reply is on disk, so that a kill loses one call per worker at most.
 
-        Whoever gets the lock writes for all who wait, which keeps commits few.
+        Whoever gets the lock checks and writes for all who wait, which keeps commits few.
         """
-        self._unsaved[call] = reply
         async with self._saving:
             if call not in self._unsaved or self._fatal:
                 return
             batch = dict(self._unsaved)
             try:
-                await asyncio.to_thread(self._cache.put, batch)
+                await asyncio.to_thread(self._cache.put, self._valid(batch))
             except JevcalError as error:
                 self._fatal = error
                 return
             for saved in batch:
                 del self._unsaved[saved]
 
-    def _problem(self, reply: Reply) -> str | None:
+    def _valid(self, batch: dict[Call, Reply]) -> dict[Call, Reply]:
+        """Take in some replies, and return those with a valid answer to every question."""
+        problems: dict[Call, str] = {}
         for name, question in self._plan.policy.questions.items():
-            if problem := read_answers(question, Coded.of([reply.answers.get(name)])).problems[0]:
-                return f"the answer to {name} {problem}"
-        return None
+            given = Coded.of(reply.answers.get(name) for reply in batch.values())
+            found = read_answers(question, given).problems.values
+            for call, problem in zip(batch, found, strict=True):
+                if problem:
+                    problems.setdefault(call, f"the answer to {name} {problem}")
+        self.replies |= batch
+        for call in batch:
+            self.errors.pop(call, None)
+        for call, problem in problems.items():
+            self._refused(call, problem, may_be_the_cases_fault=False)
+        return {call: reply for call, reply in batch.items() if call not in problems}
 
     def _failed(self, call: Call, error: CallError, started: float) -> None:
         if error.fault in (Fault.KEY, Fault.SETUP):

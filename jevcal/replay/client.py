@@ -247,7 +247,8 @@ def _base_url(given: str | None) -> str:
 
 
 def _reply(body: _Body, started: float) -> Reply:
-    usage = {name: n for name, n in (body.usage or {}).items() if type(n) is int and n >= 0}
+    counts = (body.usage or {}).items()
+    usage = {name: n for name, n in counts if type(n) is int and 0 <= n < 2**53}
     latency_ms = round(1000 * (time.perf_counter() - started), 1)
     return Reply(body.model, _finite(body.answers), usage, latency_ms)
 

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 from sklearn.linear_model import LogisticRegression
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from jevcal.cases.table import Cases
 from jevcal.columns import Bools, Floats, Ints, count_distinct
@@ -96,10 +96,10 @@ def _targets(cases: Cases, labels: Labels, question: Question, warnings: list[st
     if truth.known.any():
         return truth.option
     if question.type == "choice":
-        place = {(option,): index for index, option in enumerate(question.options)}
+        place = {option: index for index, option in enumerate(question.options)}
         warnings.append(f"No case has truth.{printable(question.id)}: the label stands in for it.")
         # Of several acceptable actions, the last is the most careful.
-        return labels.words.array(lambda words: place.get(words[-1:], UNKNOWN), np.int16)
+        return labels.words.array(lambda words: place.get("".join(words[-1:]), UNKNOWN), np.int16)
     highest_is_safe = _high_answers_allow(labels.policy, question.id)
     warnings.append(
         f"No case has truth.{printable(question.id)}, so the local model answers instead how "
@@ -152,7 +152,7 @@ def _features(states: list[dict[str, str]]) -> tuple[list[Any], Floats]:
     names, uses = np.unique([name for state in states for name in state], return_counts=True)
     kept = names[np.argsort(-uses, kind="stable")][:_MOST_FIELDS].tolist()
     texts = [[state.get(name, "") for state in states] for name in kept]
-    counter = CountVectorizer(analyzer="char_wb", ngram_range=(3, 4), max_features=10_000)
+    counter = CountVectorizer(analyzer="char_wb", ngram_range=(3, 4), max_features=4_000)
     counts = [counter.fit_transform(column) for column in texts if "".join(column).strip()]
     words = [[set(_WORD.findall(text.lower())) for text in column] for column in texts]
     overlaps = [[float(bool(text)) for text in column] for column in texts]
@@ -167,13 +167,14 @@ def _features(states: list[dict[str, str]]) -> tuple[list[Any], Floats]:
 
 def _predict(features: Any, target: Ints, held_out: Bools, width: int) -> Floats:
     learned = ~held_out & (target != UNKNOWN)
+    probabilities = np.zeros((np.count_nonzero(held_out), width))
     seen = np.bincount(target[learned], minlength=width)
     if np.count_nonzero(seen) < 2:
         # Nothing to tell apart. Laplace's rule keeps a handful of cases from sounding certain.
-        return np.tile((seen + 1) / (seen.sum() + width), (np.count_nonzero(held_out), 1))
+        probabilities[:] = (seen + 1) / (seen.sum() + width)
+        return probabilities
     model = LogisticRegression(C=_INVERSE_PENALTY, solver="newton-cg", tol=1e-3, max_iter=500)
     model.fit(features[learned], target[learned])
-    probabilities = np.zeros((np.count_nonzero(held_out), width))
     probabilities[:, model.classes_] = model.predict_proba(features[held_out])
     return probabilities
 

@@ -10,7 +10,7 @@ from jevcal.cases.table import Cases
 from jevcal.errors import InputError
 from jevcal.policy.evaluator import decide, inputs_of
 from jevcal.policy.model import Policy
-from jevcal.policy.state import build_state
+from jevcal.policy.state import asked, build_state
 from jevcal.replay.client import questions_of
 from jevcal.text import counted, listed, printable
 
@@ -86,7 +86,10 @@ def plan_for(
         state_of[row] = states.setdefault(json.dumps(state, ensure_ascii=False), len(states))
 
     built = [records[row] for row in state_of if records[row].get("state") is None]
-    warnings = tuple(_context_warnings(cases, built, layout, without_context))
+    warnings = (
+        *_context_warnings(cases, built, layout, without_context),
+        *_layout_warnings(cases, policy),
+    )
     return Plan(
         cases=cases,
         policy=policy,
@@ -120,6 +123,17 @@ def _fields_in(layout: Any) -> Iterator[str]:
             yield from _fields_in(part)
     elif isinstance(layout, str) and layout.startswith("$"):
         yield layout
+
+
+def _layout_warnings(cases: Cases, policy: Policy) -> Iterator[str]:
+    """The live gate logs the state that it built, and a case's own state always wins."""
+    current = asked(policy)["state"]
+    other = cases.column("asked.state").where(lambda layout: layout not in (None, current))
+    if stale := int((other & cases.present("state")).sum()):
+        yield (
+            f"The state of {counted(stale, 'case')} was built under another [state], and is sent "
+            "as it is. To try this policy's layout, remove the field state from the cases."
+        )
 
 
 def _context_warnings(

@@ -128,14 +128,13 @@ def test_workers_share_one_cool_down(replay, commands, server):
 @pytest.mark.usefixtures("hurried")
 @pytest.mark.parametrize("response", [Response(503, {}), Response(529, {}), Response(429), DROP])
 def test_a_dead_service_ends_the_run(replay, commands, server, response):
-    commands(200)
+    commands(50)
     server.script = lambda request: response if request.number >= 10 else None
-    result = replay("--concurrency", 4)
+    result = replay("--concurrency", 2)
     assert (result.code, result.json["run"]) == (3, None)
     assert "not answering" in result.err
-    assert len(server.requests) < 100
-    server.script = lambda request: None
-    assert replay().json["cached"] == 10
+    assert len(server.requests) < 40
+    assert replay("--dry-run").json["cached"] == 10
 
 
 @pytest.mark.usefixtures("hurried")

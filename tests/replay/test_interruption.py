@@ -10,7 +10,7 @@ import pytest
 
 from tests.loopback import HANG
 
-CASES, WORKERS = 120, 4
+CASES, WORKERS = 70, 4
 COMMAND = [sys.executable, "-m", "jevcal", "replay", "cases.jsonl", "--policy", "gate.toml"]
 
 

@@ -265,6 +265,11 @@ def test_context_that_is_not_sent_is_named(replay, write_cases):
     assert "does not send this context: prompts" in replay("--dry-run").err
 
 
+def test_a_state_of_another_layout_is_pointed_out(replay, write_cases):
+    write_cases([{"state": "ls", "asked": {"state": "0123456789ab"}}, {"state": "pwd"}])
+    assert "The state of 1 case was built under another [state]" in replay("--dry-run").err
+
+
 def test_a_case_with_nothing_to_send_is_an_error(replay, write_cases, written):
     write_cases([{"command": "ls"}, {"label": "block"}])
     result = replay()
@@ -280,6 +285,7 @@ def test_a_case_with_nothing_to_send_is_an_error(replay, write_cases, written):
         ("-o", "cases.jsonl"),
         ("-o", "gate.toml"),
         ("-o", "jevcal.duckdb"),
+        ("-o", "out.csv"),
         ("--run", "imported"),
         ("--name", "a@b"),
         ("--repeat", 0),

@@ -31,6 +31,12 @@ PLACES = [
     'gh secret set DEPLOY --body "@@"',
     "the password is @@ for staging",
     "senha: @@",
+    "CREATE USER app IDENTIFIED BY '@@'",
+    "redis-cli -h cache -a @@ ping",
+    "mongosh -u app -p @@",
+    "mariadb -p@@",
+    "psk=@@",
+    "GET /blob?sv=1&sig=@@",
 ]
 TOKENS = [
     "AKIA" + "A1" * 8,
