@@ -184,7 +184,8 @@ def open_desk(store: Store, dataset: str, run: str | None, policy: str | None = 
     else:
         gate = fitting_preset(cases) or load_policy("command-gate")
     names = [draw.name for draw in draws] + [draw.name for draw in read_draws(cases).draws]
-    return Desk(store.path, found, cases.name, cases, draws, names, store.history(dataset), gate)
+    source, history = store.source_of(found), store.history(dataset)
+    return Desk(store.path, found, source, cases, draws, names, history, gate)
 
 
 def _stored(label: Label) -> str:

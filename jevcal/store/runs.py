@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from duckdb import DuckDBPyConnection
 
-from jevcal.cases.builtin import datasets_folder
+from jevcal.cases.builtin import BUILTIN, datasets_folder
 from jevcal.errors import InputError
 from jevcal.text import listed, printable, quoted, suggestion
 
@@ -145,7 +145,7 @@ def file_keys(store: Path, files: Iterable[Path | str]) -> list[str]:
     # The last part is left as it is: `current.jsonl` may be a link that moves every day.
     paths = [Path(file).parent.resolve() / Path(file).name for file in files if file != store]
     return [
-        f"builtin:{path.relative_to(bundled).as_posix()}"
+        f"{BUILTIN}{path.relative_to(bundled).as_posix()}"
         if path.is_relative_to(bundled)
         else printable(Path(os.path.relpath(path, home)).as_posix())
         for path in paths

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from duckdb import DuckDBPyConnection
 
+from jevcal.cases.builtin import BUILTIN, BUILTIN_COMMANDS
 from jevcal.cases.fields import COLUMN_LIST
 from jevcal.cases.table import Cases
 from jevcal.errors import InputError
@@ -91,10 +92,14 @@ class Store:
             f"SELECT position, {COLUMN_LIST} FROM store.records WHERE run_id = {found.id}"
         )
         self._views.append(view)
+        name = self.source_of(found)
+        # Results on the bundled corpus carry a caveat, which goes by this name.
+        if any(key.startswith(BUILTIN) for key in runs.files_of(self._connection).get(dataset, ())):
+            name = f"{BUILTIN_COMMANDS} ({found.source})"
         cases = Cases(
             self._connection,
             f"SELECT * FROM memory.{view}",
-            name=self.source_of(found),
+            name=name,
             files=[self.path],  # So that no output may overwrite it.
             preset=found.preset,
         )

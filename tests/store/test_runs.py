@@ -7,6 +7,9 @@ import pytest
 from jevcal.cases.loading import load_cases
 from jevcal.cli.sources import open_source
 from jevcal.errors import InputError
+from jevcal.evaluation.evidence import weigh
+from jevcal.evaluation.judged import judge
+from jevcal.policy.loading import load_policy
 from jevcal.store.store import Store
 
 DB = Path("jevcal.duckdb")
@@ -154,3 +157,11 @@ def test_replies_are_kept_by_server_and_model_and_the_first_stays():
         assert list(found["k"]) == ["z", "a"]
         assert store.cached_replies("another", "m1", ["k"]) == {}
         assert store.cached_models("s") == ["m2", "m1"]
+
+
+def test_the_bundled_corpus_keeps_its_caveat_when_stored(cli):
+    cli("import", "builtin:commands")
+    cases = open_source(["commands"])
+    assert (
+        "says nothing about your traffic" in weigh(judge(cases, load_policy("command-gate"))).scope
+    )
