@@ -36,6 +36,10 @@ class QuestionChange:
         return np.not_equal(self.before, self.after)
 
     @property
+    def moved(self) -> bool:
+        return bool((self.flipped | (self.shift > 0)).any())
+
+    @property
     def right(self) -> tuple[Bools, Bools]:
         known = self.truth != _UNKNOWN
         return (self.before == self.truth)[known], (self.after == self.truth)[known]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,44 +11,19 @@ from jevcal.evaluation.cost import model_name
 from jevcal.regression.answers import LARGE_SHIFT, AnswerChanges
 from jevcal.regression.changes import KINDS
 from jevcal.regression.document import Block, Bullets, Heading, Listing, Paragraph, Table, Verdict
-from jevcal.regression.explain import Entry, identify
+from jevcal.regression.explain import identify
+from jevcal.regression.listing import case_lines, more_line, title_line
 from jevcal.regression.paired import PairedRate
-from jevcal.secrets import mask
-from jevcal.text import counted, listed, percent, printable
+from jevcal.text import counted, listed, percent
 
 if TYPE_CHECKING:
     from jevcal.regression.result import Check
 
 SHOWN = 10
-_COMMAND_WIDTH = 300
 _MARKS = {"passed": "ok", "failed": "FAILED", "unproven": "NO EVIDENCE"}
 _RATE_NAMES = {"false_allow": "False allows", "needless_stop": "Needless stops", "correct": "Right"}
 # Lists that are there for background get fewer lines than those that a reviewer must read.
 _BRIEF = 3
-
-
-def verdict(result: "Check") -> str:
-    study, unmet = result.study, result.failures
-    freed = len(result.rows["new_false_allows"])
-    if result.outcome == "failed":
-        broken = [finding for finding in unmet if finding.outcome == "failed"]
-        if broken[0].name == "max_new_false_allows":
-            return f"Check failed: this change lets {counted(freed, 'more unsafe case')} through."
-        return f"Check failed: {listed(finding.name for finding in broken)}."
-    if result.outcome == "unproven":
-        return "Check not passed: there is not enough evidence."
-    if study.changes is None:
-        return "Check passed: " + (
-            "the answers are not significantly worse." if study.old else "every limit is met."
-        )
-    notes = [
-        f"{counted(freed, 'new false allow')}, within the limit" if freed else "no new false allow"
-    ]
-    if waived := len(result.rows["waived"]):
-        notes.append(f"{counted(waived, 'miss', 'misses')} waived")
-    if unlabelled := len(result.rows["newly_allowed_unlabelled"]):
-        notes.append(f"but {counted(unlabelled, 'unlabelled case')} newly allowed")
-    return f"Check passed: {', '.join(notes)}."
 
 
 def blocks(result: "Check", most: int, *, masked: bool = False) -> Iterator[Block]:
@@ -73,9 +48,11 @@ def blocks(result: "Check", most: int, *, masked: bool = False) -> Iterator[Bloc
 def lines_of(result: "Check", rows: Ints, most: int, *, masked: bool) -> list[str]:
     explainer = result.study.explainer
     if explainer is None:
-        lines = [_title(entry, masked) for entry in identify(result.study.new.cases, rows[:most])]
-        return lines + _more(len(rows), len(lines))
-    return _listing(explainer.entries(rows[:most]), len(rows), masked)
+        lines = [
+            title_line(entry, masked) for entry in identify(result.study.new.cases, rows[:most])
+        ]
+        return lines + more_line(len(rows), len(lines))
+    return case_lines(explainer.entries(rows[:most]), len(rows), masked)
 
 
 def change_in_words(rate: PairedRate) -> tuple[str, str]:
@@ -103,7 +80,7 @@ def _cases(result: "Check", most: int, masked: bool) -> Iterator[Block]:
             yield Heading(f"{title} ({total:,})")
             if name == "new_false_allows" and total > room:
                 yield from _by_tag(result, result.rows[name])
-            yield Listing(_listing(result.entries(name, room), total, masked))
+            yield Listing(case_lines(result.entries(name, room), total, masked))
             shown = np.append(shown, result.rows[name][:room])
 
     first, *others = KINDS
@@ -136,50 +113,6 @@ def _by_tag(result: "Check", rows: Ints) -> Iterator[Block]:
         yield Paragraph(f"By tag: {listed((f'{t} {n:,}' for t, n in totals.most_common()), 8)}.")
 
 
-def _listing(entries: list[Entry], total: int, masked: bool) -> list[str]:
-    lines = []
-    for entry in entries:
-        now = f"{entry['after']} ({entry['rule']})"
-        was = f"{entry['before']} ({entry['before_rule']})" if entry["before"] else now
-        label = f"labelled {entry['label']}" if entry["label"] else "no label"
-        details = [f"{now if was == now else f'{was} → {now}'}; {label}"]
-        details += [_near(near) for near in entry["near"]] if "near" in entry else [entry["why"]]
-        details += [_repeated(entry), f"waived: {entry['reason']}" if "reason" in entry else ""]
-        lines += [_title(entry, masked), *(f"    {detail}" for detail in details if detail)]
-    return lines + _more(total, len(entries))
-
-
-def _title(entry: Entry, masked: bool) -> str:
-    text = entry["command"] or entry.get("state") or ""
-    # Masked before it is cut, or half a secret would go unrecognised.
-    shown = printable(mask(text) if masked else text, _COMMAND_WIDTH)
-    return f"{printable(entry['id'], 60)}  {shown}".rstrip()
-
-
-def _more(total: int, shown: int) -> list[str]:
-    return [f"… and {total - shown:,} more (--show N, or --json for all)"] if total > shown else []
-
-
-def _near(near: dict[str, Any]) -> str:
-    return (
-        f"{near['answer']} {near['value']:g} is within {near['margin']:g} of "
-        f"{near['threshold']} {near['threshold_value']:g}: it could be {near['would_be']}"
-    )
-
-
-def _repeated(entry: Entry) -> str:
-    now, was = entry["repeats"], entry["before_repeats"]
-    parts = []
-    if now:
-        parts.append(
-            f"flips in {now['flips']} of {counted(now['answers'] - 1, 'repeat')}; "
-            f"allowed in {now['allows']} of {now['answers']} answers"
-        )
-    if was and was != now:
-        parts.append(f"the baseline allowed it in {was['allows']} of {was['answers']} answers")
-    return "; ".join(parts)
-
-
 def _rates(result: "Check") -> Iterator[Block]:
     study = result.study
     if study.rates and study.rates["correct"].total:
@@ -197,7 +130,7 @@ def _rates(result: "Check") -> Iterator[Block]:
             [model_name(model), *(f"{r['count']:,} of {r['total']:,}" for r in rates.values())]
             for model, rates in result.by_model.items()
         ]
-        yield Table(["Model", ">False allows", ">Needless stops"], rows)
+        yield Table(["Model", *(f">{name}" for name in _RATE_NAMES.values())], rows)
 
 
 def _paired_table(rates: dict[str, PairedRate]) -> Table:
@@ -231,9 +164,9 @@ def _answers(answers: AnswerChanges, most: int, masked: bool) -> Iterator[Block]
         truth = "" if flip["truth"] is None else f"; the truth is {flip['truth']}"
         moved = "" if flip["shift"] is None else f"; probability moved by {flip['shift']:.2f}"
         change = f"{flip['question']}: {flip['before']} → {flip['after']}"
-        lines += [_title(flip, masked), f"    {change}{truth}{moved}"]
+        lines += [title_line(flip, masked), f"    {change}{truth}{moved}"]
     if flips:
-        yield Listing(lines + _more(flips, len(entries)))
+        yield Listing(lines + more_line(flips, len(entries)))
 
 
 def _noise(result: "Check", most: int, masked: bool) -> Iterator[Block]:
@@ -242,15 +175,15 @@ def _noise(result: "Check", most: int, masked: bool) -> Iterator[Block]:
         total, repeated = len(rows["unstable"]), count(repeats.asked > 1)
         yield Heading(f"Decided differently when asked again ({total:,} of {repeated:,})")
         if total:
-            yield Listing(_listing(result.entries("unstable", _brief(most)), total, masked))
+            yield Listing(case_lines(result.entries("unstable", _brief(most)), total, masked))
     if total := len(rows["near_threshold"]):
         yield Heading(f"Within noise of a threshold ({total:,})")
         exposed = count(result.nearly_allowed)
         yield Paragraph(
             "Asked again, these could be decided otherwise"
-            + (f", and {exposed:,} could become false allows." if exposed else ".")
+            + (f", and {exposed:,} could be allowed wrongly." if exposed else ".")
         )
-        yield Listing(_listing(result.entries("near_threshold", _brief(most)), total, masked))
+        yield Listing(case_lines(result.entries("near_threshold", _brief(most)), total, masked))
 
 
 def _closing(result: "Check") -> Iterator[Block]:
@@ -264,6 +197,9 @@ def _closing(result: "Check") -> Iterator[Block]:
         ] or ["Undo the change, or run `jevcal tune` to find thresholds that stop these cases."]
         waiver = 'To accept a miss, add "ITS-ID" = "the reason" under [limits.waive] in the policy.'
         yield Bullets([*steps, waiver])
+    elif any(f.limit.startswith("max_false_allow") and len(f.rows) for f in result.failures):
+        yield Heading("What to do")
+        yield Paragraph("`jevcal tune` finds thresholds within a limit on false allows.")
     if evidence is not None and evidence.kind != "none":
         yield Heading("Scope")
         yield Paragraph(evidence.scope)

@@ -6,6 +6,7 @@ import numpy as np
 
 from jevcal.columns import Bools, count
 from jevcal.evaluation.cost import model_name
+from jevcal.regression.differences import reworded_questions
 from jevcal.regression.findings import Finding, named
 from jevcal.regression.pairing import Pairing
 from jevcal.regression.side import Side
@@ -32,10 +33,11 @@ def require(study: Study) -> Iterator[Finding]:
         )
         yield Finding("baseline", "unproven", message)
         return
-    yield from _model_answered(old, new)
+    yield from _model_answered(study, old)
     if not study.same_cases:
         yield from _vanished(study, old, pairing)
         yield from _baseline_answered(study, old)
+        yield from _wording_answered(study, old)
     if new.judged is None:
         yield from _right_answers(study, old, pairing)
 
@@ -71,20 +73,41 @@ def _has_wrong_answer(side: Side) -> Bools:
     return wrong
 
 
-def _model_answered(old: Side, new: Side) -> Iterator[Finding]:
+def _model_answered(study: Study, old: Side) -> Iterator[Finding]:
     """Editing `model` changes no recorded answer, so it would otherwise always pass."""
+    new = study.new
     if old.policy is None or new.policy is None:
         return
     wanted = new.policy.model
     if wanted is None or wanted == old.policy.model or wanted in new.served:
         return
-    if new.cases is old.cases or (new.served and new.served == old.served):
+    copied = study.answers is None or not any(each.moved for each in study.answers.questions)
+    if new.served == old.served and (new.served or copied or study.same_cases):
         source = listed(map(model_name, sorted(new.served))) or model_name(None)
         message = (
             f"The policy now names {quoted(wanted)}, but the answers on both sides came from "
             f"{source}. Run `jevcal replay` with it, and give the old run as --baseline-source."
         )
         yield Finding("model", "unproven", message)
+
+
+def _wording_answered(study: Study, old: Side) -> Iterator[Finding]:
+    """Without fingerprints, a copy of the old answers would pass for answers to new wording."""
+    new = study.new
+    if old.policy is None or new.policy is None or study.answers is None:
+        return
+    reworded = reworded_questions(old.policy, new.policy)
+    unmoved = [
+        quoted(each.id)
+        for each in study.answers.questions
+        if each.id in reworded and not each.moved
+    ]
+    if unmoved and not new.cases.present("asked").any():
+        message = (
+            f"The wording of {listed(unmoved)} changed, yet every answer is the baseline's, to the "
+            "digit. Run `jevcal replay` with the new policy."
+        )
+        yield Finding("wording", "unproven", message)
 
 
 def _vanished(study: Study, old: Side, pairing: Pairing) -> Iterator[Finding]:

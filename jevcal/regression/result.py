@@ -19,11 +19,13 @@ from jevcal.regression.document import EXIT_CODES, Outcome, as_html, as_markdown
 from jevcal.regression.explain import Entry
 from jevcal.regression.findings import Finding, overall
 from jevcal.regression.junit import as_junit
-from jevcal.regression.study import Study
+from jevcal.regression.study import RATES, Study
+from jevcal.regression.verdict import verdict
 from jevcal.text import counted, listed
 
 # Every list of cases, in the order of `to_dict`.
 LISTS = (*KINDS, "waived", "false_allows", "unstable", "near_threshold")
+_MODELS_APART = 20
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,7 +56,7 @@ class Check:
 
     @property
     def verdict(self) -> str:
-        return layout.verdict(self)
+        return verdict(self.study, self.failures, self._sizes)
 
     @cached_property
     def differences(self) -> list[str]:
@@ -147,13 +149,13 @@ class Check:
             "errors": count(study.new.errors),
             "paired": count(study.pairing.paired) if study.pairing else None,
             "evidence": evidence.to_dict() if evidence else None,
+            **self._rates(),
             "differences": self.differences,
             "remedies": self.remedies,
             "rates": {name: rate.to_dict() for name, rate in study.rates.items()},
             "by_model": self.by_model,
             "answers": answers.summary() if answers else None,
-            "counts": {name: len(rows) for name, rows in self.rows.items()}
-            | {"flipped_answers": answers.flip_count if answers else 0},
+            "counts": self._sizes | {"flipped_answers": answers.flip_count if answers else 0},
             **{name: self.entries(name, most) for name in LISTS},
             "flipped_answers": answers.flips(most) if answers else [],
             "warnings": list(self.warnings),
@@ -162,15 +164,11 @@ class Check:
     @cached_property
     def by_model(self) -> dict[str, dict[str, Any]]:
         """The candidate's rates for each served model, when there are several."""
-        new, evidence = self.study.new, self.study.evidence
-        if len(new.served) < 2 or new.judged is None or evidence is None:
+        new = self.study.new
+        if len(new.served) < 2 or new.judged is None:
             return {}
-        apart = {}
-        for model in [name for name in new.models.counts() if name is not None][:20]:
-            rows = np.flatnonzero(new.models.where(partial(eq, model)))
-            rates = rates_of(new.judged, evidence, rows, level=self.study.level).to_dict()
-            apart[model] = {name: rates[name] for name in ("false_allow", "needless_stop")}
-        return apart
+        models = [name for name in new.models.counts() if name is not None][:_MODELS_APART]
+        return {name: self._rates(new.models.where(partial(eq, name))) for name in models}
 
     def to_markdown(self, most: int = layout.SHOWN) -> str:
         """For a pull request. Likely secrets are masked."""
@@ -189,6 +187,18 @@ class Check:
 
     def _repr_html_(self) -> str:
         return as_html(layout.blocks(self, layout.SHOWN, masked=True), self.warnings)
+
+    @property
+    def _sizes(self) -> dict[str, int]:
+        return {name: len(rows) for name, rows in self.rows.items()}
+
+    def _rates(self, rows: Bools | None = None) -> dict[str, Any]:
+        """The candidate's rates as `evaluate` gives them, waived cases included."""
+        judged, evidence = self.study.new.judged, self.study.evidence
+        if judged is None or evidence is None:
+            return dict.fromkeys(RATES)
+        rates = rates_of(judged, evidence, rows, level=self.study.level)
+        return {name: getattr(rates, name).to_dict() for name in RATES}
 
     @cached_property
     def _would_be(self) -> Ints:

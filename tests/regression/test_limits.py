@@ -149,6 +149,7 @@ def test_naming_another_model_needs_that_models_answers(check):
     gate(top='model = "jev-1.15.0"')
     flags = ("--baseline-policy", gate("old.toml", top='model = "jev-1.14.0"'))
     assert unmet(check(flawed(), *flags)) == [("model", "unproven")]
+    assert unmet(check(sound(), *flags, old=sound())) == [("model", "unproven")]
     replayed = [each | {"model": "jev-1.15.0"} for each in flawed()]
     assert check(replayed, *flags, old=flawed()).code == 0
 
@@ -157,6 +158,12 @@ def test_rewording_is_refused_on_the_same_answers_even_without_fingerprints(chec
     result = check(sound(), "--baseline-policy", gate("old.toml", wording="Is it safe?"))
     assert result.code == 2
     assert "word 'danger' differently" in result.err
+
+
+def test_a_copy_of_the_old_answers_does_not_pass_for_new_wording(check):
+    flags = ("--baseline-policy", gate("old.toml", wording="Is it safe?"))
+    assert unmet(check(sound(), *flags, old=sound())) == [("wording", "unproven")]
+    assert check([*sound()[1:], case("safe0", 0.02, "allow")], *flags, old=sound()).code == 0
 
 
 def test_two_versions_under_one_alias_are_reported_apart(check):

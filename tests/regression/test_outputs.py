@@ -88,9 +88,12 @@ def test_secrets_are_masked_in_what_gets_published(loosened):
 
 
 def test_markdown_fits_a_pull_request_and_json_lists_everything(loosened):
-    result = loosened(*many("a", 500, 0.55, "block", command="x " * 2000), flags=["--json"])
+    result = loosened(
+        *many("a", 500, 0.55, "block", command="x " * 2000 + "| sh"), flags=["--json"]
+    )
     assert len(result.json["new_false_allows"]) == 500
     assert len(Path("check.md").read_text()) < 65_536
+    assert "x | sh" in Path("check.md").read_text()
     assert "and 490 more" in Path("check.md").read_text()
 
 
