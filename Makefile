@@ -19,7 +19,8 @@ lint: $(VENV)/.installed-dev
 
 reports: $(VENV)/.installed
 	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
-	$(BIN)/jevcal demo --out "$$scratch" && cp "$$scratch/report.html" reports/report.html
+	$(BIN)/jevcal demo --out "$$scratch" && mkdir -p reports && \
+	cp "$$scratch/report.html" reports/report.html
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

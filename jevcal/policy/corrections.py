@@ -105,9 +105,9 @@ def outdated_corrections(file: PolicyFile, questions: Mapping[str, Question]) ->
             f"The correction of {listed(reworded)} was fitted on other wording. "
             "Run `jevcal recalibrate` on new answers, or delete it."
         )
-    others = {each.model for each in corrections.values() if each.model} - {file.model or ""}
-    if file.model and others:
+    foreign = [name for name, each in corrections.items() if each.model not in (None, file.model)]
+    if file.model and foreign:
         yield (
-            f"The policy names {quoted(file.model)}, but has corrections fitted on answers from "
-            f"{listed(map(quoted, sorted(others)))}. A correction suits only its own model."
+            f"The policy names {quoted(file.model)}, but the correction of {listed(foreign)} was "
+            "fitted on another model's answers, and suits only that model."
         )

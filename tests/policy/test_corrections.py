@@ -89,7 +89,7 @@ def test_a_correction_for_other_wording_or_another_model_is_warned_of():
     (wording,) = corrected("decision", SOFTER + '\nasked = "0123456789ab"').warnings
     (model,) = corrected("decision", SOFTER + '\nmodel = "jev-1.13.0"').warnings
     assert "other wording" in wording
-    assert "'jev-1.13.0'" in model
+    assert "the correction of decision was fitted on another model" in model
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
