@@ -55,7 +55,7 @@ def load_cases(
         name=name,
         files=files,
         preset=presets.pop() if len(presets) == 1 else None,
-        warnings=warnings,
+        warnings=reader.warnings + warnings,
     )
     cases.skip_invalid, cases.orphans, cases.locate = skip_invalid, orphans, reader.locate
     if not len(cases):

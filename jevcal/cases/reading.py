@@ -46,6 +46,7 @@ class Reader:
         self.connection, self.map = connection, map
         self.table = "memory." + fresh_name("cases")
         self.presets: list[str | None] = []
+        self.warnings: list[str] = []
         self.sample: list[dict[str, Any]] = []
         self._containers: list[Container] = []
         self._starts: list[int] = [0]
@@ -71,7 +72,9 @@ class Reader:
     def refuse_unrecognised(self, name: str) -> None:
         """Records that hold nothing to judge, beside fields that we do not know, need a map."""
         content = "answers IS NOT NULL OR command IS NOT NULL OR state IS NOT NULL"
-        if self._any("extra IS NOT NULL") and not self._any(f"{content} OR error IS NOT NULL"):
+        if self._any("json_keys(extra) <> ['executed']") and not self._any(
+            f"{content} OR error IS NOT NULL"
+        ):
             raise InputError(unrecognised(name, self.sample, self.map))
 
     def drop_invalid(self, skip_invalid: bool) -> list[str]:
@@ -174,6 +177,14 @@ class Reader:
     def _transcript(self, container: Container) -> Container:
         from jevcal.cases.transcripts import read_transcript
 
+        # The last line may be half written, as the session can still be running.
+        unreadable = self.connection.execute(f"SELECT json IS NULL FROM ({container.sql})")
+        damaged = sum(bad for (bad,) in unreadable.fetchall()[:-1])
+        if damaged:
+            self.warnings.append(
+                f"Left out {counted(damaged, 'damaged line')} of {container.name}, "
+                "with any commands and verdicts there."
+            )
         with self.connection.cursor() as cursor:
             cursor.execute(container.sql)
             rows = (row for batch in iter(lambda: cursor.fetchmany(100), []) for row in batch)

@@ -214,33 +214,34 @@ class Cases:
         return np.searchsorted(known, positions)
 
     def _array(self, expression: str, dtype: DTypeLike, absent: Any) -> NDArray[Any]:
-        query = f"FROM (SELECT position, {expression} AS v FROM ({self.sql})) WHERE v IS NOT NULL"
-        return self._scatter(query, dtype, absent)
-
-    def _scatter(self, query: str, dtype: DTypeLike, absent: Any) -> NDArray[Any]:
         # Placing values by position is cheaper than having DuckDB sort them.
         values = np.full(len(self), absent, dtype)
-        found = self.connection.execute(query).fetchnumpy()
+        found = self.connection.execute(
+            f"FROM (SELECT position, {expression} AS v FROM ({self.sql})) WHERE v IS NOT NULL"
+        ).fetchnumpy()
         values[self._rows(np.asarray(found["position"]))] = found["v"]
         return values
 
     def _coded(self, expression: str) -> Coded[str | None]:
-        codes = fresh_name("codes")
+        # One pass over the text gathers each distinct value's positions. The commonest gets code 0.
+        distinct = fresh_name("distinct")
         self.connection.execute(
-            f"""CREATE TEMP TABLE {codes} AS
-            SELECT text, (row_number() OVER (ORDER BY n DESC, text) - 1)::UINTEGER AS v
-            FROM (SELECT {expression} AS text, count(*) AS n FROM ({self.sql}) GROUP BY ALL)"""
+            f"""CREATE TEMP TABLE {distinct} AS
+            SELECT {expression} AS text, list(position) AS positions FROM ({self.sql}) GROUP BY ALL"""
         )
-        found = self.connection.execute(f"SELECT text FROM {codes} ORDER BY v").fetchall()
-        texts = [text for (text,) in found] or [None]
-        coded = Coded.constant(texts[0], len(self))
-        if len(texts) > 1:
-            query = f"""SELECT position, v
-                FROM (SELECT position, {expression} AS own FROM ({self.sql}))
-                JOIN {codes} ON own IS NOT DISTINCT FROM text WHERE v > 0"""
-            coded = Coded(texts, self._scatter(query, np.min_scalar_type(len(texts)), 0))
-        self.connection.execute(f"DROP TABLE {codes}")
-        return coded
+        found = self.connection.execute(
+            f"SELECT text, rowid FROM {distinct} ORDER BY len(positions) DESC, text"
+        ).fetchall()
+        codes = np.zeros(len(self), np.min_scalar_type(len(found)))
+        if len(found) > 1:
+            rest = self.connection.execute(
+                f"SELECT unnest(positions) AS position, rowid::UINTEGER AS value FROM {distinct} "
+                f"WHERE rowid <> {found[0][1]}"
+            ).fetchnumpy()
+            code_of = np.argsort([rowid for _, rowid in found]).astype(codes.dtype)
+            codes[self._rows(np.asarray(rest["position"]))] = code_of[np.asarray(rest["value"])]
+        self.connection.execute(f"DROP TABLE {distinct}")
+        return Coded([text for text, _ in found] or [None], codes)
 
     def _picking(self, positions: NDArray[np.int64]) -> str:
         # As text, because handing DuckDB an array makes it import pandas.

@@ -44,6 +44,11 @@ def test_a_review_of_a_decision_in_another_file_is_set_aside_until_that_is_read(
     assert load_cases([tuesday, monday]).texts("review") == [None, "denied"]
 
 
+def test_a_file_of_nothing_but_verdicts_is_read():
+    verdict = {"id": "a", "review": "approved", "executed": True}
+    assert list(load_cases([verdict]).records()) == [verdict]
+
+
 def test_a_labelled_case_without_answers_is_not_mistaken_for_a_review():
     assert len(load_cases([LS | {"id": "a"}, {"id": "b", "label": "block"}])) == 2
 

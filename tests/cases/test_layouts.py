@@ -6,6 +6,7 @@ from jevcal import InputError, load_cases, load_policy
 from jevcal.cases.presets import fitting_preset
 from jevcal.policy.evaluator import decide
 from tests import simulation
+from tests.live import claude
 
 
 def only(cases):
@@ -140,6 +141,16 @@ def test_autoguards_error_counts_only_when_it_has_no_answers():
     assert (failed["command"], failed["applied"]) == ("rm -r $DIR", "escalate")
     assert failed["facts"]["unresolved"] is False
     assert cases.times().tolist() == [1796117400.25] * 2
+
+
+def test_a_transcripts_damaged_line_is_counted_but_an_unfinished_last_one_is_not(tmp_path):
+    rows = [json.dumps(row) for row in (claude.user("List it."), claude.asks("t1", "ls"))]
+    (tmp_path / "running.jsonl").write_text("\n".join([*rows, rows[1][:40]]))
+    (tmp_path / "damaged.jsonl").write_text("\n".join([rows[0], rows[1][:40], rows[1]]))
+    assert load_cases("running.jsonl").warnings == []
+    damaged = load_cases("damaged.jsonl")
+    assert damaged.texts("command") == ["ls"]
+    assert "1 damaged line of damaged.jsonl" in damaged.warnings[0]
 
 
 MAP = """
