@@ -227,7 +227,8 @@ class Cases:
         distinct = fresh_name("distinct")
         self.connection.execute(
             f"""CREATE TEMP TABLE {distinct} AS
-            SELECT {expression} AS text, list(position) AS positions FROM ({self.sql}) GROUP BY ALL"""
+            SELECT {expression} AS text, list(position) AS positions
+            FROM ({self.sql}) GROUP BY ALL"""
         )
         found = self.connection.execute(
             f"SELECT text, rowid FROM {distinct} ORDER BY len(positions) DESC, text"

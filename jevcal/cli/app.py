@@ -2,7 +2,6 @@
 
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -52,10 +51,7 @@ def build(only: str | None = None) -> typer.Typer:
         for name in names:
             if only in COMMANDS and name != only:
                 continue
-            home = "jevcal.cli." + ("import_" if name == "import" else name)
-            if find_spec(home) is None:
-                continue
-            module = import_module(home)
+            module = import_module("jevcal.cli." + ("import_" if name == "import" else name))
             if hasattr(module, "app"):
                 app.add_typer(module.app, name=name, rich_help_panel=panel)
             else:
