@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 
 from jevcal.errors import InputError
+from jevcal.evaluation.cost import LOCAL_MODEL
 from jevcal.policy.model import Policy
 from jevcal.policy.state import asked
 from jevcal.text import listed, printable, quoted
@@ -37,6 +38,11 @@ def check_portable(policy: Policy) -> None:
     """Refuse thresholds that would mean something else beside the model's own answers."""
     if not policy.thresholds:
         raise InputError(f"{printable(policy.name)} has no thresholds to export.")
+    if policy.model == LOCAL_MODEL:
+        raise InputError(
+            f"{printable(policy.name)} was tuned on the local model, not Jev, and no other gate "
+            "can ask that model. Replay with --model set to the one you use, and tune again."
+        )
     read = {name for rule in policy.rules for name in rule.questions}
     if corrected := sorted(read & policy.corrections.keys()):
         raise InputError(
@@ -60,3 +66,5 @@ def cautions(policy: Policy) -> Iterator[str]:
         yield "The questions or [state] changed after tuning, so the guarantee no longer holds."
     elif evidence.get("thresholds", policy.threshold_values) != policy.threshold_values:
         yield "A threshold was edited after tuning, so the guarantee no longer holds."
+    elif evidence.get("guarantee") == "added":
+        yield "The guarantee covers only what tuning loosened. The gate's misses are unmeasured."

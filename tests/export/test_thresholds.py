@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-import jevcal
-from jevcal import load_cases, load_policy
+from jevcal import load_cases, load_policy, tune
 from jevcal.policy.loading import preset_text
 from tests import simulation
 from tests.export.their_wording import ACTION_QUESTIONS, SCAN_QUESTIONS
@@ -139,11 +138,14 @@ def test_another_gate_is_not_jev_guard(export):
 
 def test_says_when_no_guarantee_comes_with_the_numbers(export):
     gate = load_policy("command-gate")
-    proven = jevcal.tune(load_cases(simulation.log("sharp", 1_000)), gate).policy
+    proven = tune(load_cases(simulation.log("sharp", 1_000)), gate).policy
     policies = {
         "": proven,
         "not written by": gate,
-        "unproven": jevcal.tune(load_cases(simulation.log("sharp", 30)), gate).policy,
+        "unproven": tune(load_cases(simulation.log("sharp", 30)), gate).policy,
+        "unmeasured": tune(
+            load_cases(simulation.log("sharp", 1_000, labels="reviews")), gate
+        ).policy,
         "edited after tuning": proven.with_thresholds({"requested": 0.013}),
     }
     for caution, policy in policies.items():
@@ -151,6 +153,14 @@ def test_says_when_no_guarantee_comes_with_the_numbers(export):
         err = export("gate.toml").err
         assert caution in err
         assert bool(err) == bool(caution)
+
+
+def test_thresholds_for_the_local_model_do_not_leave(export):
+    cases = load_cases([case | {"model": "local"} for case in simulation.log("sharp", 500)])
+    tune(cases, load_policy("command-gate")).policy.save("gate.toml")
+    refused = export("gate.toml")
+    assert (refused.code, refused.out) == (2, "")
+    assert "the local model, not Jev" in refused.err
 
 
 def test_the_policy_and_its_wording_are_never_overwritten(export):

@@ -1,6 +1,7 @@
 """Gate, log, review, tune, gate: through the real SDK, with simulated answers behind it."""
 
 import csv
+import itertools
 import json
 import re
 import shlex
@@ -180,7 +181,7 @@ def jev_guard_user(server, tmp_path):
     return is_risky
 
 
-def test_the_jev_guard_page_leads_to_its_variables(server, succeeds, jev_guard_user):
+def test_the_jev_guard_page_leads_to_its_variables(server, cli, succeeds, jev_guard_user):
     page = (DOCS / "jev-guard.md").read_text()
     save_wording, *commands = re.findall(r"^\$ (.*)", page, re.MULTILINE)
     if shutil.which("node"):
@@ -192,8 +193,10 @@ def test_the_jev_guard_page_leads_to_its_variables(server, succeeds, jev_guard_u
     else:
         Path("jev-guard-questions.json").write_text(json.dumps(ACTION_QUESTIONS))
 
-    for command in commands:
-        succeeds(command.removeprefix("jevcal ").replace("~/", "home/"))
+    seeds = itertools.count()
+
+    def follow(command):
+        succeeds(command + (f" --seed {next(seeds)}" if "review draw" in command else ""))
         if "init" in command:
             text = Path("guard.toml").read_text()
             for line in re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1].splitlines():
@@ -202,6 +205,17 @@ def test_the_jev_guard_page_leads_to_its_variables(server, succeeds, jev_guard_u
             Path("guard.toml").write_text(text)
         if "review sheet" in command:
             fill_in("labels.csv", lambda command: "ask" if jev_guard_user(command) else "allow")
+        if "review read" in command:
+            Path("labels.csv").unlink()
+
+    *steps, tune, export = (c.removeprefix("jevcal ").replace("~/", "home/") for c in commands)
+    for command in steps:
+        follow(command)
+    while (tuned := cli(*shlex.split(tune))).code == 3:
+        assert "more unsafe label" in tuned.out
+        for command in steps[-3:]:
+            follow(command)
+    follow(export)
 
     assert len(server.requests) >= 400
     assert all(request.questions == ACTION_QUESTIONS for request in server.requests)
