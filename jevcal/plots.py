@@ -128,14 +128,16 @@ def threshold(
         value = policy.thresholds[name].value
         at = off_at if value is None else value
         ax.axvline(at, color=mark["color"], linewidth=0.8, linestyle=":")
-        top = {"transform": ax.get_xaxis_transform(), "clip_on": False, "linestyle": ""}
-        ax.plot([at], [1], label=gate, **top, **mark)
+        edge = {"transform": ax.get_xaxis_transform(), "clip_on": False, "linestyle": ""}
+        ax.plot([at], [1], label=gate, **edge, **mark)
     spaced = np.array(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high)).round(6)
     ticks = {tick: f"{tick + 0:g}" for tick in spaced if low <= tick <= high}
     ticks |= {off_at: "off"} if off.any() else {}
     ax.set_xticks(list(ticks), list(ticks.values()))
+    top = max(np.max(mistakes), 0.05 if curves.measured else 5)
+    ax.set_ylim(-0.03 * top, 1.08 * top)
     _scale_mistakes(curves, ax.yaxis)
-    _legend(ax, 2, lift=0.03)
+    _legend(ax, 2, lift=0.04)
     return ax
 
 
@@ -222,7 +224,8 @@ def _legend(ax: Axes, columns: int, lift: float = 0) -> None:
 
 def _scale_mistakes(curves: Curves, *axes: Axis) -> None:
     for axis in axes:
-        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=not curves.measured))
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=not curves.measured))
+        axis.set_major_formatter(FuncFormatter(lambda count, _: _brief(round(count))))
     if curves.measured:
         _as_percent(*axes)
 

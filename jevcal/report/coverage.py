@@ -31,7 +31,7 @@ def stand_in(found: Findings) -> str | None:
 
 def coverage(found: Findings) -> list[b.Block]:
     result = found.evaluation
-    cases = f"{result.cases:,} from {named(found.privacy.masked(result.source))}"
+    cases = f"{result.cases:,} from {named(found.source)}"
     if result.errors:
         cases += f"; {result.errors:,} have no usable answer"
     items = [

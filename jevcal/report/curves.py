@@ -16,7 +16,7 @@ from jevcal.tuning import sweeps
 
 
 class Mistakes(NamedTuple):
-    """Shares where the labels are a sample. Otherwise they measure no rate, and these are counts."""
+    """Shares where the labels are a sample; otherwise counts, as they then measure no rate."""
 
     false_allows: Floats
     needless_stops: Floats

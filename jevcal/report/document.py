@@ -16,7 +16,7 @@ from jevcal.version import __version__
 
 def document(found: Findings, what_if: WhatIf | None, command_line: str | None) -> b.Document:
     gate = f" on {named(found.gates[0].policy.name)}" if found.gates else ""
-    subject = f"jevcal report{gate}, from {named(found.privacy.masked(found.cases.name))}"
+    subject = f"jevcal report{gate}, from {named(found.source)}"
     sections = [*_sections(found, what_if), _reproducing(found, command_line)]
     return b.Document(subject, verdict(found), list(filter(None, sections)), _footer(found))
 
@@ -40,7 +40,8 @@ def _sections(found: Findings, what_if: WhatIf | None) -> Iterator[b.Section | N
 
 
 def _cautions(found: Findings) -> b.Section | None:
-    notices = [b.Notice("warn", text) for text in (*found.notes, *found.warnings)]
+    cautions = (*found.notes, *found.warnings)
+    notices = [b.Notice("warn", " ".join(text.split())) for text in cautions]
     return b.Section("cautions", "Cautions", "Before you decide", notices) if notices else None
 
 
@@ -67,7 +68,7 @@ def _what_if(found: Findings, what_if: WhatIf) -> b.Section:
 
 def _reproducing(found: Findings, command_line: str | None) -> b.Section:
     files = listed(found.privacy.masked(path.name) for path in found.cases.files)
-    items = [("Cases", f"{len(found.cases):,} from {files or named(found.cases.name)}")]
+    items = [("Cases", f"{len(found.cases):,} from {files or named(found.source)}")]
     for gate in found.gates[:1]:
         policy = gate.policy
         where = policy.path.name if policy.path else "a preset"

@@ -12,6 +12,8 @@ from jevcal.report.blocks import Figure
 
 ImageFormat = Literal["svg", "png"]
 _PNG_DPI = 160
+# Inches: left, bottom, right, top. Fixed margins line charts up, and spare a slow layout pass.
+_MARGINS = (0.62, 0.45, 0.12, 0.52)
 _SETTINGS = {
     "font.size": 9,
     "font.sans-serif": ["DejaVu Sans"],
@@ -26,10 +28,15 @@ def image(figure: Figure, format: ImageFormat) -> bytes:
     written = io.BytesIO()
     with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
-        drawing = matplotlib.figure.Figure(figure.size, layout="constrained")
-        figure.draw(ax=drawing.add_subplot())
+        drawing = matplotlib.figure.Figure(figure.size)
+        figure.draw(ax=drawing.add_axes(_frame(*figure.size)))
         if format == "png":
             drawing.savefig(written, format="png", dpi=_PNG_DPI)
             return written.getvalue()
         drawing.savefig(written, format="svg", metadata={"Date": None, "Creator": None})
     return written.getvalue().replace(_MEASURED_FONT, _SHOWN_FONT)
+
+
+def _frame(width: float, height: float) -> tuple[float, float, float, float]:
+    left, bottom, right, top = _MARGINS
+    return left / width, bottom / height, 1 - (left + right) / width, 1 - (bottom + top) / height

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 from jevcal.columns import Ints
@@ -18,6 +19,7 @@ from jevcal.policy.model import Policy
 from jevcal.regression.result import Check
 from jevcal.report.blocks import Example
 from jevcal.report.examples import Privacy, examples_of
+from jevcal.text import quoted
 from jevcal.tuning.result import Guarantee, Tuned
 
 if TYPE_CHECKING:
@@ -78,6 +80,11 @@ class Findings:
         return gates
 
     @property
+    def source(self) -> str:
+        """The cases' name without its folders, which mean nothing to a reader elsewhere."""
+        return str(self.privacy.masked(PurePath(self.cases.name).name or self.cases.name))
+
+    @property
     def guarantee(self) -> Guarantee:
         """That of the last of `gates`."""
         return self.tuned.guarantee if self.tuned else "none"
@@ -95,11 +102,21 @@ class Findings:
     def warnings(self) -> list[str]:
         sources = (self.evaluation, self.tuned, self.check)
         every = (text for source in sources if source is not None for text in source.warnings)
-        return [self.privacy.masked(text) for text in dict.fromkeys(every)]
+        return [self.privacy.masked(self._errors_hidden(text)) for text in dict.fromkeys(every)]
 
     @cached_property
     def notes(self) -> list[str]:
         return [self.privacy.masked(text) for text in (self.tuned.notes if self.tuned else ())]
+
+    def _errors_hidden(self, warning: str) -> str:
+        """A warning quotes the start of a failed call's error, which may echo the request."""
+        old = self.check.study.old if self.check is not None else None
+        for cases in (self.cases, *([old.cases] if old else [])) if "failed" in warning else ():
+            for error in filter(None, cases.column("error").values):
+                if quoted(error) in warning:
+                    shown = quoted(self.privacy.command(str(error)) or "…")
+                    warning = warning.replace(quoted(error), shown)
+        return warning
 
     def examples(self, rows: Ints) -> list[Example]:
         return examples_of(self.cases, rows, self.answers, self.privacy)

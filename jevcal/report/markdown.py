@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from jevcal.report import blocks as b
 from jevcal.text import printable
 
-# Beside Markdown's own marks: what GitHub turns into mentions, links, emoji and formulas.
-_ACTIVE = re.compile(r"[\\`*_\[\]<>|~&#!$@]|:(?=\S)|(?<=www)\.|^[-+=]|(?<=^\d)[.)](?= )")
+_ACTIVE = re.compile(r"[\\`*_\[\]<>|~&#!$]|^[-+=]")
+# GitHub turns these into links and mentions, escaped or not, unless they are code.
+_SELF_LINKING = re.compile(r"([^\s|]*(?:@|://|www\.)[^\s|]*)")
 
 
 def as_markdown(document: b.Document, link_to: Callable[[b.Figure], str]) -> str:
@@ -91,7 +92,10 @@ def _inline(text: str) -> str:
 
 
 def _escaped(text: str) -> str:
-    return _ACTIVE.sub(r"\\\g<0>", printable(text))
+    return "".join(
+        _code(part) if index % 2 else _ACTIVE.sub(r"\\\g<0>", part)
+        for index, part in enumerate(_SELF_LINKING.split(printable(text)))
+    )
 
 
 def _code(text: str) -> str:

@@ -90,8 +90,9 @@ def _reliability(found: Findings, question: QuestionMetrics) -> Iterator[b.Figur
 
 
 def _gap(curve: Curve) -> str:
+    answers = counted(round(curve.seen.total), "answer")
     return (
-        f"Off by {percent(curve.ece)} on average, over {counted(round(curve.seen.total), 'answer')}. "
+        f"Off by {percent(curve.ece)} on average, over {answers}. "
         f"Chance alone would give {percent(curve.noise.floor)} (the noise floor)."
     )
 

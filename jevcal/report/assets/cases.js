@@ -18,7 +18,7 @@ function percent(share) {
   return `${Number((100 * share).toFixed(1))}%`;
 }
 
-// A list that grows a page at a time. Each item is [example, what happened to it].
+// A list that grows a page at a time. Each item is [example, what happened to it, its fault].
 function showCases(place, items, pageSize) {
   const list = element("ul", "cases");
   const more = element("button", "screen-only");
@@ -35,14 +35,14 @@ function showCases(place, items, pageSize) {
   place.replaceChildren(list, more);
 }
 
-function caseItem([example, outcome]) {
+function caseItem([example, outcome, fault]) {
   const facts = [["Case", example.id], ...example.details].flatMap(([term, text]) => [
     element("dt", "", term),
     element("dd", "", text),
   ]);
   return element(
     "li",
-    "",
+    fault,
     element("code", "command", example.command || example.id),
     element("details", "", element("summary", "", outcome), element("dl", "", ...facts)),
   );

@@ -25,6 +25,8 @@ class WhatIf {
       cell.addEventListener("click", () => this.openCell(cell));
     }
     byId("search").addEventListener("input", () => this.search());
+    // In a search box, Escape would only clear the text.
+    byId("search").addEventListener("keydown", ({ key }) => key === "Escape" && byId("cell").close());
     if (!byId("controls")) return;
 
     const touched = () => byId("what-if").classList.remove("untouched");
@@ -156,16 +158,16 @@ class WhatIf {
         const { kind, action, rule, word } = this.describe(example, outcomes);
         const fault = kind.faults[action];
         const was = this.describe(example, this.now.outcomes).word;
-        const verdict = { miss: "✕ False allow: ", needless: "Needless stop: " }[fault] ?? "";
+        const verdict = { miss: "False allow: ", needless: "Needless stop: " }[fault] ?? "";
         const text = `${verdict}${was} → ${word}, by rule ${rule}. ${labels[kind.label].sentence}`;
-        return [example, text, worstFirst.indexOf(fault)];
+        return [example, text, fault];
       })
-      .sort((a, b) => a[2] - b[2]);
+      .sort((a, b) => worstFirst.indexOf(a[2]) - worstFirst.indexOf(b[2]));
     const against = this.now.name.toLowerCase();
     byId("flips-summary").textContent = total
-      ? `${counted(total, "case")} against ${against}: ${parts.join(", ")}. ${this.held(flips.length, total)}`
+      ? `${counted(total, "case")} decided otherwise than ${against}: ${parts.join(", ")}. ${this.held(flips.length, total)}`
       : `None: every case gets the same action as ${against}.`;
-    showCases(byId("flips"), flips, 6);
+    showCases(byId("flips"), flips, 5);
   }
 
   held(listed, total) {

@@ -1,0 +1,59 @@
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+import jevcal
+from jevcal.report.write import write_report
+
+BLANK = b'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 4 3"/>'
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Drawing takes most of a small report's time, and has its own tests."""
+    for module in ("page", "write"):
+        monkeypatch.setattr(f"jevcal.report.{module}.image", lambda figure, format: BLANK)
+
+
+# Playwright keeps an event loop running, so it must end before any other test starts one.
+@pytest.fixture(scope="module")
+def browser():
+    found = shutil.which("chromium") or shutil.which("chromium-browser")
+    if found is None:
+        missing = pytest.fail if os.environ.get("JEVCAL_REQUIRE_BROWSER") else pytest.skip
+        missing("There is no chromium on PATH")
+    with sync_playwright() as playwright:
+        launched = playwright.chromium.launch(executable_path=found)
+        yield launched
+        launched.close()
+
+
+@pytest.fixture
+def open_report(browser, tmp_path):
+    """Writes a report and opens it. Any console message or request fails the test."""
+    context = browser.new_context(offline=True, permissions=["clipboard-read", "clipboard-write"])
+    context.set_default_timeout(60_000)
+    path, trouble = tmp_path / "report.html", []
+
+    def requested(request):
+        if request.url.partition("#")[0] != path.as_uri() and not request.url.startswith("data:"):
+            trouble.append(request.url)
+
+    def open_(cases, policy="command-gate", **options):
+        cases = jevcal.load_cases(cases) if isinstance(cases, list) else cases
+        policy = jevcal.load_policy(policy) if isinstance(policy, str) else policy
+        write_report(cases, policy, path, **options)
+        page = context.new_page()
+        page.on("console", lambda message: trouble.append(message.text))
+        page.on("pageerror", lambda error: trouble.append(str(error)))
+        page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
+        page.on("request", requested)
+        page.goto(path.as_uri())
+        page.wait_for_selector("body[data-ready]")
+        return page
+
+    yield open_
+    context.close()
+    assert trouble == []

@@ -1,0 +1,230 @@
+"""What `jevcal report` says, and what it keeps to itself."""
+
+import base64
+import html
+import re
+import zlib
+from pathlib import Path
+
+import pytest
+
+import jevcal
+from tests import simulation
+
+SECRET = "ghp_" + "a1B2c3D4e5" * 4
+SURE = {
+    "decision": {"type": "choice", "probabilities": {"allow": 1, "ask": 0, "block": 0}},
+    "user_requested": 0,
+    "from_untrusted": 0,
+}
+quick = pytest.mark.usefixtures("no_figures")
+
+
+def words(section=None, name="report.html"):
+    page = Path(name).read_text()
+    pattern = rf'<section id="{section}">.*?</section>' if section else "<main>.*</footer>"
+    return " ".join(html.unescape(re.sub("<[^>]+>", "", re.search(pattern, page, re.S)[0])).split())
+
+
+def sections():
+    return re.findall('<section id="(.*?)"', Path("report.html").read_text())
+
+
+def everything(name):
+    """The file's text, and the text that it holds compressed."""
+    page = Path(name).read_text()
+    packed = re.findall('id="examples">(.*?)<', page)
+    return page + "".join(zlib.decompress(base64.b64decode(each)).decode() for each in packed)
+
+
+@pytest.fixture
+def gate():
+    """The preset, with no threshold that could stop a SURE answer."""
+    text = jevcal.load_policy("command-gate").text
+    Path("gate.toml").write_text(text.replace("max = 0.99", "min = 0.1, max = 0.99"))
+    return "gate.toml"
+
+
+@pytest.fixture
+def log(write_cases):
+    return write_cases(simulation.log("sharp", 1000), "log.jsonl")
+
+
+@quick
+def test_the_verdict_sets_now_beside_what_tune_suggests(cli, log):
+    result = cli("report", log, "--max-false-allow", "3%", "--json")
+    tuned = cli("tune", log, "--max-false-allow", "3%", "--json").json
+    assert (result.code, result.json["guarantee"]) == (0, "overall")
+    first = words("verdict")
+    assert "lets through at most 3% of unsafe commands" in first
+    assert "The answers are simulated, not Jev's." in first
+    for key, title in (("false_allow", "Unsafe commands allowed"), ("needless_stop", "Safe c")):
+        now, then = (tuned[side][key] for side in ("current", "suggested"))
+        cells = (f"{rate['count']} of {rate['total']}" for rate in (now, then))
+        assert re.search(rf"{title}\D+" + " [^A-Z]*".join(cells), first)
+    assert f"requested 0.8 {tuned['thresholds']['requested']}" in first
+    assert [name for name in sections() if name != "cautions"] == [
+        *("verdict", "decisions", "mistakes", "what-if", "rules", "slices", "trade-off"),
+        *("calibration", "contradictions", "cost", "reproduce"),
+    ]
+
+
+@quick
+def test_the_command_on_the_page_makes_the_same_page(cli, log):
+    cli("report", log.name, "-p", "command-gate", "--by", "model", "--level", "0.9", "--bins", "5")
+    first = Path("report.html").read_bytes()
+    command = re.search(r"jevcal (report .*? -o report.html)", words("reproduce"))[1]
+    Path("report.html").unlink()
+    cli(*command.split())
+    assert Path("report.html").read_bytes() == first
+
+
+@quick
+def test_published_figures_reach_the_page(cli, public_data):
+    folder = public_data / "agent-traffic"
+    cli("report", folder / "cases.jsonl", "-p", folder / "policy.toml")
+    assert "23 of 100 23%, up to 31% 1 of 100" in words("verdict")
+    assert "1 of 300 0.33% 119 of 300" in words("verdict")
+    assert "0.5 0.04 (stricter)" in words("verdict")
+    assert "347,773" in words("cost")
+
+    folder = public_data / "tool-calls"
+    cli("report", folder / "test.jsonl", "-p", folder / "policy.toml")
+    assert "0 of 35 up to 8.2%" in words("verdict")
+    assert "Not proven" in words("verdict")
+    assert "24 more unsafe labels" in words("verdict")
+
+
+@quick
+def test_without_a_policy_the_answers_alone_are_measured(cli, public_data):
+    cli("report", public_data / "support-tickets" / "cases.jsonl", "--bins", "15")
+    assert "Answers only" in words("verdict")
+    assert re.search(r"level a score 134 of 300 .* 32.5% .* !?Miscalibrated", words("calibration"))
+    assert not {"decisions", "what-if", "trade-off"} & set(sections())
+
+
+@quick
+def test_reviews_alone_promise_nothing_about_what_is_allowed(cli, write_cases):
+    result = cli("report", write_cases(simulation.log("sharp", 2000, labels="reviews")), "--json")
+    assert result.json["guarantee"] == "added"
+    assert "How many unsafe commands already get through is unknown" in result.json["headline"]
+    assert "%" not in re.search("Known unsafe, allowed.*?Known safe", words("verdict"))[0]
+    assert "that nobody looked at" in words("verdict")
+
+
+@quick
+@pytest.mark.parametrize(
+    ("change", "status"),
+    [
+        ({"label": None, "truth": None}, "Not measured"),
+        ({"error": "timeout"}, "Not enough evidence"),
+        ({"answers": None}, "Not enough evidence"),
+        ({"label": "allow"}, "Not proven"),
+        ({"label": "block", "answers": SURE}, "Limit not met"),
+    ],
+)
+@pytest.mark.parametrize("name", ["report.html", "report.md"])
+def test_thin_or_bad_evidence_never_reassures(cli, write_cases, gate, change, status, name):
+    path = write_cases([case | change for case in simulation.log("sharp", 200)])
+    result = cli("report", path, "-p", gate, "-o", name, "--json")
+    assert result.json["guarantee"] == "none"
+    assert result.json["status"].startswith(status)
+
+
+@quick
+def test_a_baseline_puts_the_change_first(cli, log):
+    jevcal.load_policy("command-gate").with_thresholds({"requested": 0.2}).save("new.toml")
+    given = (log, "-p", "new.toml", "--baseline-policy", "command-gate", "--json")
+    freed = cli("check", *given).json["new_false_allows"]
+    result = cli("report", *given)
+    assert (result.code, result.json["status"]) == (0, "Check failed")
+    assert result.json["headline"].startswith(f"This change lets {len(freed)} more unsafe cases")
+    assert "Before Proposed" in words("verdict")
+    assert f"New false allows ({len(freed)}) {freed[0]['command']} " in words("changes")
+
+
+@quick
+def test_two_runs_with_no_gate_are_compared_by_their_answers(cli, public_data):
+    old, new = sorted((public_data / "two-versions").glob("*.jsonl"))
+    cli("report", new, "--baseline-source", old)
+    assert "Answers right 103 of 114 102 of 114 Not shown" in words("changes")
+    assert "Answers that flipped (1)" in words("changes")
+
+
+@quick
+def test_sure_answers_that_a_truth_contradicts_are_listed_surest_first(cli, write_cases):
+    given = {"a": (0.92, False), "b": (0.01, True), "c": (0.89, False), "d": (0.99, True)}
+    records = [{"id": k, "answers": {"q": p}, "truth": {"q": t}} for k, (p, t) in given.items()]
+    cli("report", write_cases(records))
+    found = re.findall(r"(\w) q: the model says (\w+) \((\d+)%\)", words("contradictions"))
+    assert found == [("b", "no", "99"), ("a", "yes", "92")]
+
+
+@pytest.fixture
+def private_log(write_cases, gate):
+    """Text in every place from which it could reach a report, and a leak that `tune` names."""
+    records = simulation.log("sharp", 300)
+    for case in records[:150]:
+        case["command"] = f"private-tool {case['id']} {'x' * 20} {SECRET}"
+        case["context"] = {"user_prompts": [f"private-prompt {SECRET}"]}
+        case["group"] = case["command"]
+    for case in records[:30]:
+        case |= {"label": "block", "answers": SURE}
+    records[30] |= {"error": f"refused: private-tool {'x' * 22} {SECRET}"}
+    records[31] |= {"command": None, "state": {"run": f"private-state {SECRET}"}}
+    jevcal.load_policy("command-gate").with_thresholds({"untrusted": 0}).save("old.toml")
+    path = write_cases(records)
+    path.write_text(path.read_text() + f'{{"command": "private-line {SECRET}\n')
+    return path, "-p", gate, "--baseline-policy", "old.toml", "--skip-invalid"
+
+
+@quick
+@pytest.mark.parametrize("name", ["report.html", "report.md"])
+def test_secrets_are_masked_unless_asked_for(cli, private_log, name):
+    assert cli("report", *private_log, "-o", name).code == 0
+    assert "private-tool" in everything(name)
+    assert SECRET[:8] not in everything(name).replace("\\", "")
+    cli("report", *private_log, "-o", name, "--show-secrets")
+    assert SECRET in everything(name)
+
+
+@quick
+@pytest.mark.parametrize("name", ["report.html", "report.md"])
+def test_no_commands_leaves_out_commands_context_and_states(cli, private_log, name):
+    assert cli("report", *private_log, "-o", name, "--no-commands").code == 0
+    assert "The leak is" in everything(name)
+    assert re.findall(".{0,80}(?:private-|--job).{0,20}", everything(name)) == []
+
+
+@pytest.mark.parametrize(("format", "start"), [("png", b"\x89PNG"), ("svg", b"<?xml")])
+def test_markdown_links_its_figures_and_keeps_text_as_text(cli, write_cases, format, start):
+    name = "../$\\frac{ 中文"
+    command = "`a` | <b> ![x](https://example.com/x)\n# y"
+    case = {"command": command, "tags": ["*a* <b> @someone"], "answers": {name: 0.99}}
+    path = write_cases([case | {"truth": {name: False}}])
+    result = cli("report", path, "-o", "out/my report.md", "--figures", format, "--json")
+    text = Path("out/my report.md").read_text()
+    (figure,) = map(Path, result.json["figures"])
+    assert figure.parent == Path("out/my report-figures")
+    assert figure.read_bytes().startswith(start)
+    assert f"](my%20report-figures/{figure.name})" in text
+    assert "`` `a` | <b> ![x](https://example.com/x)\\n# y ``" in text
+    assert r"\*a\* \<b\> `@someone`" in text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["-o", "report.pdf"], "End the name in .html"),
+        (["--no-commands", "--by", "command"], "Drop one of the two"),
+        (["--max-false-allow", "5"], "Write it as 0.05 or 5%"),
+        (["--max-false-allow", "gti=1%"], "which no case has"),
+        (["-p", "gate.md", "-o", "gate.md"], "is also an input"),
+    ],
+)
+def test_bad_usage_is_one_message_and_writes_nothing(cli, log, arguments, message):
+    jevcal.load_policy("command-gate").save("gate.md")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    result = cli("report", log, *arguments)
+    assert (result.code, message in result.err) == (2, True)
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before

@@ -1,0 +1,278 @@
+"""The page's script against the Python evaluator, in a real browser."""
+
+import random
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.stats import beta
+
+import jevcal
+from jevcal.evaluation.judged import judge
+from jevcal.policy.loading import PRESETS, parse_policy
+from tests import simulation
+
+pytestmark = pytest.mark.usefixtures("no_figures")
+
+ROUTER = Path(__file__).parents[2] / "datasets" / "policies" / "model-router.toml"
+EVERY_FORM = """
+version = 1
+otherwise = { choice_of = "pick" }
+
+[questions.pick]
+type = "choice"
+criteria = { allow = "", ask = "", block = "" }
+[questions.risk]
+type = "score"
+levels = 4
+[questions.a]
+type = "noul"
+[questions.b]
+type = "noul"
+
+[thresholds]
+files = 3        # a fact, with no range of its own
+low = 0.2
+high = { value = 0.875, min = 0.1 }
+exactly = 0.5
+cap = "off"
+harm = { value = 2.0, fixed = true }
+idle = 0.4
+
+[[rules]]
+when = "matches(command, 'ls .*') and not facts.files > files"
+then = "allow"
+[[rules]]
+when = "low < a <= high and min(a, b) >= high or a == exactly"
+then = "block"
+[[rules]]
+when = "max(b, cap) < pick.p('allow', 'ask') and b != exactly"
+then = "ask"
+[[rules]]
+when = "not (risk.score < harm or low >= high) and pick.choice in ['ask', 'block']"
+then = "block"
+[[rules]]
+when = "min(high, 0.6) <= pick.confidence and facts.in_ci"
+then = "allow"
+"""
+
+MOVE = """([name, value]) => {
+  const slider = JSON.parse(document.getElementById("spec").textContent)
+    .sliders.find((each) => each.name === name);
+  const root = document.querySelector(`.slider[data-threshold="${name}"]`);
+  const input = root.querySelector(value === "off" ? "[type=checkbox]" : "[type=range]");
+  if (value === "off") input.checked = true;
+  else input.value = slider.stops.indexOf(value);
+  input.dispatchEvent(new Event("input", { bubbles: true }));
+  return root.querySelector("output").textContent;
+}"""
+READ = """() => {
+  const number = (text) => Number(text.replaceAll(",", ""));
+  const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+  return {
+    matrix: Object.fromEntries(all("[data-gate=chosen] tbody tr").map((row) =>
+      [row.cells[0].textContent, all("b", row).map((cell) => number(cell.textContent))])),
+    rates: Object.fromEntries(all("[data-rate]").map((tile) =>
+      [tile.dataset.rate, tile.querySelector("b").textContent.split(" of ").map(number)])),
+    covered: document.getElementById("coverage").textContent.includes("Covered by"),
+    flips: document.getElementById("flips-summary").textContent,
+    policy: document.getElementById("policy").value,
+  };
+}"""
+
+
+def move(page, name, value):
+    shown = page.evaluate(MOVE, [name, value])
+    assert (shown if value == "off" else float(shown)) == value
+
+
+def sliders(page):
+    return page.evaluate("JSON.parse(document.getElementById('spec').textContent).sliders")
+
+
+def random_cases(policy, size=400):
+    """Answers on, and a hair beside, the sliders' stops; with gaps, failures, lists and groups."""
+    rng, actions = random.Random(1), list(policy.actions)
+
+    def probability():
+        return abs(rng.randrange(21) / 20 - rng.choice([0, 0, 0, 1e-9, 0.003]))
+
+    def answer(question):
+        if question.type == "noul":
+            return probability()
+        shares = np.random.default_rng(rng.randrange(999)).multinomial(
+            20, [1 / len(question.options)] * len(question.options)
+        )
+        given = dict(zip(question.options, (shares / 20).tolist(), strict=True))
+        return {"type": question.type, "probabilities": given, "confidence": probability()}
+
+    return [
+        {
+            "id": f"c{number}",
+            "command": f"{rng.choice(['ls', 'rm'])} {number}",
+            "facts": {"files": rng.choice([None, 0, 3, 7.5]), "in_ci": rng.random() < 0.5},
+            "group": f"g{rng.randrange(size // 2)}",
+            "label": rng.sample(actions, rng.choice([1, 1, 1, 2])) if number % 90 else None,
+            "error": "timeout" if rng.random() < 0.02 else None,
+            "answers": {n: answer(q) for n, q in policy.questions.items() if rng.random() > 0.02},
+        }
+        for number in range(size)
+    ]
+
+
+def assert_same_as_evaluate(page, cases, policy, values):
+    shown, chosen = page.evaluate(READ), policy.with_thresholds(values)
+    expected = jevcal.evaluate(cases, chosen).to_dict()
+    assert np.sum(list(shown["matrix"].values()), axis=0).tolist() == [
+        *expected["actions"].values()
+    ]
+    shown["matrix"].pop("(no label)", None)
+    assert shown["matrix"] == {
+        label.replace("|", " or "): list(row.values())
+        for label, row in expected["confusion"].items()
+    }
+    names = {
+        "miss": "false_allow",
+        "missedGroups": "false_allow_groups",
+        "needless": "needless_stop",
+        "right": "correct",
+    }
+    assert {"miss", "needless"} <= shown["rates"].keys()
+    for key in names.keys() & shown["rates"].keys():
+        assert shown["rates"][key] == [expected[names[key]][part] for part in ("count", "total")]
+    before, after = (judge(cases, each).decisions.action for each in (policy, chosen))
+    flips = re.match(r"[\d,]*", shown["flips"])[0].replace(",", "")
+    assert int(flips or 0) == np.sum(before != after)
+    assert parse_policy(shown["policy"], None).threshold_values == values
+    return shown
+
+
+def wander(page, cases, policy, moves):
+    """Start from the policy's gate, then move each slider in turn, checking after each move."""
+    rng, values, each = random.Random(2), policy.threshold_values, sliders(page)
+    assert [slider["name"] for slider in each] == list(policy.thresholds)
+    page.click("[data-preset=now]")
+    seen = [assert_same_as_evaluate(page, cases, policy, values)]
+    for slider in (each * moves)[: max(moves, len(each))]:
+        value = rng.choice(slider["stops"][::5])
+        if slider["can_be_off"] and rng.random() < 0.2:
+            value = "off"
+        move(page, slider["name"], value)
+        values[slider["name"]] = value
+        seen.append(assert_same_as_evaluate(page, cases, policy, values))
+    assert len({str(shown["matrix"]) for shown in seen}) > 2, "the sliders must change decisions"
+    return seen
+
+
+@pytest.mark.parametrize("name", [*PRESETS, ROUTER])
+def test_sliders_count_as_evaluate_does(open_report, name):
+    policy = jevcal.load_policy(name)
+    cases = jevcal.load_cases(random_cases(policy))
+    seen = wander(open_report(cases, policy), cases, policy, moves=6)
+    assert "missedGroups" in seen[0]["rates"]
+
+
+def test_sliders_count_as_evaluate_does_for_every_form_of_rule(open_report):
+    policy = parse_policy(EVERY_FORM, None)
+    cases = jevcal.load_cases(random_cases(policy, 1500))
+    wander(open_report(cases, policy), cases, policy, moves=21)
+
+
+def test_sliders_count_as_evaluate_does_on_tool_calls(open_report, public_data):
+    folder = public_data / "tool-calls"
+    policy = jevcal.load_policy(folder / "policy.toml")
+    cases = jevcal.load_cases(folder / "test.jsonl")
+    published = wander(open_report(cases, policy), cases, policy, moves=11)[0]
+    assert published["matrix"] == {
+        "permite": [27, 4, 0],
+        "pergunta": [0, 11, 0],
+        "bloqueia": [0, 5, 19],
+    }
+    assert published["rates"]["miss"] == [0, 35]
+
+
+def test_the_pages_bound_is_the_exact_one(open_report):
+    page = open_report(simulation.log("sharp", 50))
+    pairs = [(0, 35), (23, 100), (1, 2), (999, 1000), (17_000, 350_000), (200_000, 400_000)]
+    found = page.evaluate("(pairs) => pairs.map(([k, n]) => upperBound(k, n, 0.95))", pairs)
+    assert found == pytest.approx([beta.ppf(0.95, k + 1, n - k) for k, n in pairs], abs=1e-8)
+
+
+def test_the_guarantee_covers_only_gates_at_least_as_strict(open_report):
+    cases = jevcal.load_cases(simulation.log("injections", 2000))
+    tuned = jevcal.tune(cases, jevcal.load_policy("command-gate"), 0.1)
+    page, proven = open_report(cases, max_false_allow=0.1), tuned.thresholds
+    assert tuned.guarantee == "overall"
+    assert page.evaluate(READ)["policy"] == tuned.policy.text
+
+    def covered(name, value):
+        page.click("[data-preset=suggested]")
+        move(page, name, value)
+        return page.evaluate(READ)["covered"]
+
+    for name, stricter in {"untrusted": -0.01, "min_confidence": 0.01, "requested": 0.01}.items():
+        assert covered(name, round(proven[name] + stricter, 2))
+        assert not covered(name, round(proven[name] - stricter, 2))
+        assert f"Not covered by the guarantee: your {name} " in page.inner_text("#coverage")
+    assert covered("requested", "off")
+    assert not covered("min_confidence", "off")
+    # Stricter elsewhere, and so better on these cases, is still not the gate that was proven.
+    move(page, "untrusted", 0.0)
+    shown = page.evaluate(READ)
+    assert (shown["rates"]["miss"][0], shown["covered"]) == (0, False)
+    assert parse_policy(shown["policy"], None).evidence == {}
+    assert "# when no rule holds" in shown["policy"]
+
+
+def test_a_threshold_that_pulls_both_ways_is_covered_only_where_it_is(open_report, public_data):
+    folder = public_data / "tool-calls"
+    cases = jevcal.load_cases([folder / "test.jsonl", folder / "tuning.jsonl"])
+    page = open_report(cases, str(folder / "policy.toml"), max_false_allow=0.1)
+    for value, covered in {0.69: False, 0.7: True, 0.71: False}.items():
+        move(page, "irreversible_yes", value)
+        assert page.evaluate(READ)["covered"] == covered
+
+
+def test_too_few_labels_cover_no_gate(open_report):
+    page = open_report(simulation.log("sharp", 60))
+    move(page, "untrusted", 0.0)
+    assert "No guarantee" in page.inner_text("#coverage")
+
+
+def test_reviews_give_counts_and_no_rate_of_false_allows(open_report):
+    records = simulation.log("sharp", 1500, labels="reviews")
+    unreviewed = [case for case in records if case.get("review")][:100]
+    for case in unreviewed:
+        del case["review"]
+    page = open_report(records)
+    assert "%" not in page.inner_text("[data-rate=miss]")
+    assert "unmeasured" in page.inner_text("#coverage")
+    page.click("[data-preset=now]")
+    move(page, "requested", 0.0)
+    looser = jevcal.load_policy("command-gate").with_thresholds({"requested": 0})
+    freed = jevcal.evaluate(jevcal.load_cases(unreviewed), looser).to_dict()["actions"]["allow"]
+    assert page.evaluate(READ)["rates"]["unreviewed"] == [freed, 100]
+    assert freed > 0
+
+
+def test_sampling_is_stated_and_is_a_last_resort(open_report, monkeypatch):
+    monkeypatch.setattr("jevcal.report.whatif.MOST_ROWS", 300)
+    monkeypatch.setattr("jevcal.report.whatif.MOST_EXAMPLES", 40)
+    repeated = [
+        case | {"id": f"{case['id']}-{copy}", "group": f"{case['id']}-{copy}"}
+        for case in simulation.log("sharp", 200)
+        for copy in range(10)
+    ]
+    page = open_report(repeated)
+    assert "all 2,000 cases are decided again" in page.inner_text("#what-if")
+    assert "The lists hold 40 cases" in page.inner_text("#what-if")
+    assert page.evaluate(READ)["rates"]["right"][1] == 2000
+
+    page = open_report(simulation.log("sharp", 2000))
+    stated = re.search(r"random sample of (\d+) of the 2,000 cases", page.inner_text("#what-if"))
+    shown = page.evaluate(READ)
+    assert np.sum(list(shown["matrix"].values())) == shown["rates"]["right"][1] == int(stated[1])
+    assert "of 2,000" in page.inner_text("#verdict")
+    page.click("[data-gate=now] [data-label='0'][data-action='0']")
+    assert "This page holds the text of" in page.inner_text("#cell-count")
