@@ -192,7 +192,9 @@ def draw(
         output.note(import_.summary(done))
         source, map, labels = [done.run.source], None, None
     with Store.open(db) as store:
-        run, cases = sources.load_stored(store, source[0], map=map, labels=labels)
+        run, cases = sources.load_stored(
+            store, source[0], map=map, labels=labels, skip_invalid=skip_invalid
+        )
         settled = store.given_ids(run.dataset)
         taken = [each.name for each in store.draws(run.dataset)]
     judged = _judged(cases, policy)

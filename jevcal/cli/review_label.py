@@ -131,7 +131,7 @@ def read(
 
     desk = review_steps.desk_for(dataset, policy, db)
     via = f"sheet {printable(file.name)}"
-    found = read_labels_from(file, desk, via, author)
+    found = read_labels_from(file, desk, source=label_source.value, via=via, author=author)
     if found.labels:
         desk.give(found.labels, source=label_source.value, via=via, author=author)
         desk = review_steps.reopened(desk, policy)
@@ -176,6 +176,7 @@ def set_label(
 def _conclude(desk: "Desk") -> None:
     from jevcal.review.conflicts import find_conflicts
 
+    output.warn(desk.labels.warnings)
     review_steps.say_progress(desk)
     if conflicts := find_conflicts(desk.cases, desk.labels, desk.history):
         command = sources.command_line("review", "conflicts", desk.source, db=desk.db)

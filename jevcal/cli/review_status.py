@@ -34,6 +34,7 @@ def status(
     desk = review_steps.desk_for(dataset, policy, db)
     progress = [desk.progress(draw) for draw in desk.draws]
     labelled, steps = int(desk.labels.labelled.sum()), review_steps.next_commands(desk)
+    output.warn(desk.labels.warnings)
     if as_json:
         draws = [each.to_dict() for each in progress]
         output.print_json(
@@ -87,6 +88,7 @@ def conflicts(
     if stored:
         desk = review_steps.desk_for(source[0], policy, db)
         found = find_conflicts(desk.cases, desk.labels, desk.history)
+        output.warn(desk.labels.warnings)
     else:
         cases = sources.open_source(
             source, map=map, labels=labels, skip_invalid=skip_invalid, db=db

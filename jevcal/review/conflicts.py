@@ -95,7 +95,8 @@ def _over_time(cases: Cases, labels: Labels, history: Sequence[Change]) -> Itera
     disputed = {}
     for id, (*earlier, last) in changes.items():
         own_correction = bool(earlier) and _by(earlier[-1]) == _by(last)
-        if last.previous and not own_correction and not meant(last.previous) & meant(last.value):
+        before = meant(last.previous or "")
+        if last.previous and before and not own_correction and not before & meant(last.value):
             by = _by(earlier[-1]) if earlier else last.previous_source or "unstated"
             disputed[id] = [
                 _stored_side(id, last.previous, by),

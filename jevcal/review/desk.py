@@ -76,7 +76,7 @@ class Desk:
     source: str
     cases: Cases
     draws: list[Draw]
-    draw_names: list[str]  # Those of `draws`, and of draws that came with imported cases.
+    marked: Mapping[str, Ints]  # Rows by the draws that `drawn` names, imported ones included.
     history: list[Change]
     policy: Policy  # Only its name and actions are meant.
 
@@ -97,7 +97,8 @@ class Desk:
                 for id, why in draw.members.items()
             ]
         )
-        held = rows >= 0
+        # A member whose command has changed keeps its id, but not its mark.
+        held = np.isin(rows, self.marked.get(draw.name, ()))
         rows, doubted = rows[held], doubted[held]
         waiting = rows[~self.labels.labelled[rows] | doubted]
         return Progress(draw, waiting, count(~held), count(self.labels.unsafe[rows]))
@@ -160,7 +161,7 @@ class Desk:
         outside = [id for id in ids if id not in drawn]
         if not (outside and (chosen := store.without_label(self.run, outside))):
             return
-        taken = [*self.draw_names, *(draw.name for draw in store.draws(self.run.dataset))]
+        taken = [*self.marked, *(draw.name for draw in store.draws(self.run.dataset))]
         # The gate and limit of the latest draw stay those that later steps suggest.
         gate = dict(self.draws[-1].policy) if self.draws else {}
         gate |= {"name": self.policy.name, "actions": dict(self.policy.actions)}
@@ -175,7 +176,8 @@ def open_desk(store: Store, dataset: str, run: str | None, policy: str | None = 
     runs, draws = store.runs_of(dataset), store.draws(dataset)
     if run is None:
         run = draws[-1].run if draws else max(reversed(runs), key=lambda each: each.cases).name
-    found, cases = store.run(dataset, run), store.load(dataset, run)
+    # A label that is no action counts as missing here, or it could never be corrected.
+    found, cases = store.run(dataset, run), store.load(dataset, run, skip_invalid=True)
     if policy is not None:
         gate = load_policy(policy)
     elif draws:
@@ -183,9 +185,9 @@ def open_desk(store: Store, dataset: str, run: str | None, policy: str | None = 
         gate = replace(load_policy("command-gate"), name=words["name"], actions=words["actions"])
     else:
         gate = fitting_preset(cases) or load_policy("command-gate")
-    names = [draw.name for draw in draws] + [draw.name for draw in read_draws(cases).draws]
+    marked = {draw.name: draw.members for draw in read_draws(cases).draws}
     source, history = store.source_of(found), store.history(dataset)
-    return Desk(store.path, found, source, cases, draws, names, history, gate)
+    return Desk(store.path, found, source, cases, draws, marked, history, gate)
 
 
 def _stored(label: Label) -> str:

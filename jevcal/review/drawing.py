@@ -109,7 +109,7 @@ def _worth_a_look(
         _, leaders = np.unique(judged.groups[ordered], return_index=True)
         return ordered[np.sort(leaders)]
 
-    doubted = best(wrong & np.isinf(distance), ~judged.false_allow * 1.0)
+    doubted = best(wrong & np.isinf(distance), np.where(judged.false_allow, 0.0, 1.0))
     near = best(~judged.labels.labelled & np.isfinite(distance), distance)
     doubted = doubted[: max(size // 2, size - len(near))]
     picked = dict.fromkeys(doubted.tolist(), CONTRADICTED)

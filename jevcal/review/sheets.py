@@ -90,7 +90,7 @@ def _fitted(text: str) -> str:
     return text if cut <= 0 else f"{text[:_MOST_CHARACTERS]} [and {cut:,} more characters]"
 
 
-def read_labels_from(path: Path, desk: Desk, via: str, author: str | None) -> Sheet:
+def read_labels_from(path: Path, desk: Desk, *, source: str, via: str, author: str | None) -> Sheet:
     """Every label of a sheet, or an error that names the first row at fault."""
     frame = read_sheet(path)
     columns = {folded(str(name)): name for name in frame.columns}
@@ -117,8 +117,11 @@ def read_labels_from(path: Path, desk: Desk, via: str, author: str | None) -> Sh
                 f"{path}: {first} and {place} give case {quoted(id)} different labels. Keep one."
             )
     # Reading a sheet twice must not bring back a label that was corrected in between.
-    before = {c.id: words(c.value) for c in desk.history if (c.via, c.author) == (via, author)}
-    sheet.labels = {id: label for id, (_, label) in labels.items() if before.get(id) != label}
+    own = (change for change in desk.history if (change.via, change.author) == (via, author))
+    before = {change.id: (words(change.value), change.source) for change in own}
+    sheet.labels = {
+        id: label for id, (_, label) in labels.items() if before.get(id) != (label, source)
+    }
     sheet.known = len(labels) - len(sheet.labels)
     held = desk.labels.words.take(desk.cases.rows_of(sheet.labels))
     sheet.replaced = sum(

@@ -37,7 +37,9 @@ def open_file(path: Path, *, write: bool, patient: bool = True) -> DuckDBPyConne
         raise StoreError(f"There is no store at {path}. `jevcal import FILE` makes one.")
     if not path.is_file():
         raise StoreError(f"{path} is not a file, so it cannot be the store. {_ANOTHER}")
-    _release_readers(path)
+    for reader, (attached, _) in list(_readers.items()):
+        if attached == path.resolve():  # A process can attach a file only once.
+            release(reader)
     connection = connect()
     try:
         attach(connection, path, write=write, patient=patient)
@@ -88,6 +90,10 @@ def transaction(connection: DuckDBPyConnection, path: Path) -> Iterator[None]:
             connection.rollback()
         if isinstance(error, _WRITE_FAILURES):
             raise _cannot_write(path, error) from None
+        if isinstance(error, duckdb.OutOfMemoryException):
+            raise StoreError(
+                f"Nothing was added to {path}: memory or the temporary folder (TMPDIR) is full."
+            ) from None
         raise
 
 
@@ -102,19 +108,17 @@ def stop_reading(connection: DuckDBPyConnection) -> None:
         detach(connection)
 
 
-def _release_readers(path: Path) -> None:
-    """A process can attach a file only once, so cases loaded earlier get a copy of their rows."""
-    for connection, (attached, views) in list(_readers.items()):
-        if attached != path.resolve():
-            continue
-        del _readers[connection]
-        with suppress(duckdb.ConnectionException):  # Its owner has closed it.
-            for view in views:
-                connection.execute(
-                    f"CREATE TABLE {view}_copy AS FROM {view};"
-                    f"CREATE OR REPLACE VIEW {view} AS FROM memory.{view}_copy"
-                )
-            detach(connection)
+def release(connection: DuckDBPyConnection) -> None:
+    """Give loaded cases a copy of their rows, and let go of the store that they came from."""
+    if (reader := _readers.pop(connection, None)) is None:
+        return
+    with suppress(duckdb.ConnectionException):  # Its owner has closed it.
+        for view in reader[1]:
+            connection.execute(
+                f"CREATE TABLE {view}_copy AS FROM {view};"
+                f"CREATE OR REPLACE VIEW {view} AS FROM memory.{view}_copy"
+            )
+        detach(connection)
 
 
 def _create(path: Path) -> None:

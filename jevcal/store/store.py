@@ -1,7 +1,7 @@
 """The store, as the rest of jevcal uses it."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 from os import PathLike
@@ -12,6 +12,7 @@ import numpy as np
 from duckdb import DuckDBPyConnection
 
 from jevcal.cases.builtin import BUILTIN, BUILTIN_COMMANDS
+from jevcal.cases.database import fresh_name
 from jevcal.cases.fields import COLUMN_LIST
 from jevcal.cases.table import Cases
 from jevcal.errors import InputError
@@ -57,10 +58,8 @@ class Store:
     def _close(self) -> None:
         if self._views and not self._write:
             file.keep_reading(self._connection, self.path, self._views)
-            return
-        file.detach(self._connection)
-        if not self._views:
-            self._connection.close()
+        else:
+            file.detach(self._connection)
 
     # Runs
 
@@ -85,7 +84,7 @@ class Store:
     def load(self, dataset: str, run: str | None = None, *, skip_invalid: bool = False) -> Cases:
         """A run's cases with the dataset's current labels. They outlive the `with` block."""
         found = self.run(dataset, run)
-        view = f"stored_{len(self._views)}"
+        view = fresh_name("stored")
         # Scanned in place, unless we may go on to change the rows under them.
         self._connection.execute(
             f"CREATE {'TABLE' if self._write else 'VIEW'} {view} AS "
@@ -116,6 +115,7 @@ class Store:
         replace: bool = False,
     ) -> Imported:
         """Add what is new in `cases`. Unless `named`, the dataset's name came from their file."""
+        self._move_to(cases.connection)
         existing = self._claim(dataset, run, "import", cases.files, named)
         return self._save(dataset, run, "import", cases, cases.files, {}, existing, replace)
 
@@ -140,6 +140,7 @@ class Store:
         files: Iterable[Path | str] = (),
     ) -> Run:
         """Store answered cases as the dataset's latest run, in place of a replay of that name."""
+        self._move_to(cases.connection)
         name = run or self._next_run_name(dataset)
         existing = self._claim(dataset, name, "replay", (), named=True)
         return self._save(dataset, name, "replay", cases, files, details, existing, True).run
@@ -174,7 +175,8 @@ class Store:
         keys = runs.file_keys(self.path, files)
         siblings = self.runs(dataset)
         read, updated, relabelled, overruled = len(cases), 0, 0, 0
-        with self._beside(cases) as connection, file.transaction(connection, self.path):
+        connection = self._connection
+        with file.transaction(connection, self.path):
             placed = records.offer(
                 connection, cases.sql, cases.orphans, None if replace else existing
             )
@@ -199,17 +201,16 @@ class Store:
             saved, read, added, updated, relabelled, overruled, len(cases.orphans) - placed
         )
 
-    @contextmanager
-    def _beside(self, cases: Cases) -> Iterator[DuckDBPyConnection]:
-        """Move the store to the cases' connection, so that no row passes through Python."""
-        file.detach(self._connection)
-        try:
-            file.attach(cases.connection, self.path, write=self._write)
-            yield cases.connection
-        finally:
-            file.detach(cases.connection)
-            with suppress(file.StoreError):  # What was saved is saved; the next use will say.
-                file.attach(self._connection, self.path, write=self._write)
+    def _move_to(self, connection: DuckDBPyConnection) -> None:
+        """Attach the store where the cases are, so that no row passes through Python.
+
+        Another process may write in between, so look nothing up before this.
+        """
+        if connection is not self._connection:
+            file.detach(self._connection)
+            file.release(connection)
+            file.attach(connection, self.path, write=self._write)
+            self._connection = connection
 
     # Replies
 

@@ -103,3 +103,17 @@ def test_a_new_store_is_owner_only_and_ignores_a_deleted_ones_log(cli, log):
     assert cli("import", log).code == 0
     assert DB.stat().st_mode & 0o777 == 0o600
     assert sorted(path.name for path in Path().iterdir()) == ["jevcal.duckdb", "log.jsonl"]
+
+
+def test_imports_at_the_same_moment_neither_lose_nor_repeat_a_case(cli, write_cases):
+    patient = "from jevcal.store import file; file.PATIENCE_SECONDS = 120; "
+    script = patient + "from jevcal.cli.app import run; run()"
+    processes = []
+    for name in "abc":
+        path = write_cases([{"id": id, "command": id} for id in (name, "shared")], f"{name}.jsonl")
+        command = [sys.executable, "-c", script, "import", path, "--name", "log"]
+        processes.append(subprocess.Popen(command, stdout=subprocess.DEVNULL))
+    assert [process.wait() for process in processes] == [0, 0, 0]
+    rows = cli("sql", "SELECT id, position FROM cases ORDER BY id", "--json").json
+    assert [row["id"] for row in rows] == ["a", "b", "c", "shared"]
+    assert sorted(row["position"] for row in rows) == [0, 1, 2, 3]

@@ -165,3 +165,9 @@ def test_the_bundled_corpus_keeps_its_caveat_when_stored(cli):
     assert (
         "says nothing about your traffic" in weigh(judge(cases, load_policy("command-gate"))).scope
     )
+
+
+def test_cases_of_one_store_can_go_into_another(imported):
+    with Store.open("other.duckdb", write=True) as other:
+        other.import_cases("copy", open_source(["log"]))
+    assert list(open_source(["copy"], db=Path("other.duckdb")).records()) == [CASE]
