@@ -14,6 +14,7 @@ from jevcal.text import printable
 if TYPE_CHECKING:
     from jevcal.tuning.result import Tuned
 
+_LIMIT_FLAG = "--max-false-allow"
 _USUAL_OUTPUT = "tuned.toml"
 
 
@@ -78,7 +79,7 @@ def command(
         output.print_json(tuned.to_dict())
     else:
         show(tuned)
-        settings = [part for each in max_false_allow or () for part in ("--max-false-allow", each)]
+        settings = [part for each in max_false_allow or () for part in _flag(_LIMIT_FLAG, each)]
         settings += _flag("--level", None if confidence == 0.95 else level)
         _suggest(tuned, line, policy or gate.name, settings, written)
     if written:
@@ -104,6 +105,13 @@ def show(tuned: "Tuned") -> None:
         output.table(table.headers, table.rows)
         for note in table.notes:
             output.say(f"  {note}", "dim")
+    if tuned.leaking_cases:
+        output.heading("What no thresholds stop")
+        rows = [
+            [printable(each.id or "", 24), each.rule, printable(each.command or "", 200)]
+            for each in tuned.leaking_cases
+        ]
+        output.table(["Case", "Allowed by", "Command"], rows)
     if tuned.notes:
         output.heading("Before you adopt it")
         for note in tuned.notes:
@@ -113,6 +121,8 @@ def show(tuned: "Tuned") -> None:
 def _suggest(
     tuned: "Tuned", line: Callable[..., str], policy: str, settings: list[str], written: Path | None
 ) -> None:
+    from jevcal.tuning.wording import exact
+
     named = ["--policy", policy]
     band = ["--ask-band"] if tuned.bands else []
     steps = {}
@@ -123,8 +133,8 @@ def _suggest(
     elif tuned.guarantee != "overall":
         overall = tuned.basis.requirements[0]
         purpose = "Measure what the gate allows" if tuned.guarantee == "added" else "Get the labels"
-        limit = ["--max-false-allow", overall.limit, "--level", overall.level]
-        steps[purpose] = line("review plan", *named, *limit[: 2 if overall.level == 0.95 else 4])
+        level = _flag("--level", None if overall.level == 0.95 else overall.level)
+        steps[purpose] = line("review plan", *named, _LIMIT_FLAG, exact(overall.limit), *level)
     if written and tuned.changed:
         steps["See which commands change"] = line(
             "check", "--policy", written, "--baseline-policy", policy
@@ -139,5 +149,5 @@ def _suggest(
         output.say(f"  {purpose}: {words}")
 
 
-def _flag(name: str, value: object) -> list[object]:
-    return [] if value is None else [name, value]
+def _flag(name: str, value: object) -> list[str]:
+    return [] if value is None else [name, str(value)]

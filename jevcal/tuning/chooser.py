@@ -7,10 +7,11 @@ safe commands get through, and were chosen by simulation (see benchmarks/guarant
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from jevcal.columns import Floats
+from jevcal.columns import Floats, Ints
 from jevcal.tuning.peeling import Revealed, Step
 from jevcal.tuning.region import Gate, Region
 from jevcal.tuning.steps import Ladder
@@ -20,15 +21,24 @@ _UNSAFE_MEMORY, _HIDDEN_MEMORY = 5, 0.05
 _SAFE_MEMORY = 0.25  # or after this share of safe cases.
 # A threshold with no record is tried in the hope of this yield, held as firmly as so many cases.
 _HOPED_YIELD, _HOPE = 10.0, 1.0
-# Going past the current value takes so many times the yield, and so many more if it blocks.
-_PAST_CURRENT, _BLOCKING = 2.0, 1.0
+# Going past the current value takes so many times the yield. To block more, a threshold must also
+# have so many times the yield that any other has shown.
+_PAST, _BLOCKING = 2.0, 4.0
+_LUCK = 1.0  # So many catches show nothing.
 # Safe cases assumed for each hundredth of a range, since none seen does not mean none.
 _UNSEEN = 0.1
-_LUMP = 0.3
+_LUMP = 0.3  # How much a step is put off for stopping a large share of safe cases at once.
 # One move takes steps until they cost this share of safe cases, or span this share of the range.
 _MOVE_COST, _MOVE_SPAN = 0.005, 0.1
 # More revealed cases than this, at first and then per move, add time but no insight.
 _FIRST_SAMPLE, _LATER_SAMPLE = 20_000, 300
+
+
+class _Offer(NamedTuple):
+    step: Step
+    hoped: float  # Its yield, with the benefit of the doubt,
+    shown: float  # and without.
+    blocks_more: bool
 
 
 class YieldChooser:
@@ -41,33 +51,47 @@ class YieldChooser:
 
     def next_step(self, gate: Gate, revealed: Revealed, hidden_groups: int) -> Step | None:
         cases = self._remember(revealed)
-        best: tuple[float, Step] | None = None
+        offers = []
         movable = self._movable(gate)
         for number, exits in zip(movable, cases.exits(movable, gate), strict=True):
             ladder, at = self._ladders[number], gate[number]
             exits = np.minimum(exits, len(ladder))
-            safe = np.bincount(exits, self._safe, len(ladder) + 1)
+            safe = _histogram(exits, self._safe, ladder)
             # What each further step would cost in all, and last, all safe cases still allowed.
             costs = safe[at + 1 :].cumsum()
             if at < ladder.current and not costs[0]:
                 # Free steps come first: otherwise a threshold that the labels never touch would
                 # stay at its loosest.
                 return Step(number, min(at + int(costs.searchsorted(0, "right")), ladder.current))
-            unsafe = np.bincount(exits, self._unsafe, len(ladder) + 1)
+            unsafe = _histogram(exits, self._unsafe, ladder)
             steps = _steps_in_move(ladder, at, costs)
-            score = _yield(ladder, safe[at:0:-1], unsafe[at:0:-1], costs[-1] + 1, hidden_groups)
-            score *= _appeal(ladder, at, costs[steps - 1] / costs[-1] if costs[-1] else 0)
-            if best is None or score > best[0]:
-                best = score, Step(number, at + steps)
-        return None if best is None else best[1]
+            caught, by_chance = _record(
+                ladder, safe[at:0:-1], unsafe[at:0:-1], costs[-1] + 1, hidden_groups
+            )
+            # Answers pile up at the ends of a range. A step that stops every safe case comes last.
+            spared = 1 - costs[steps - 1] / costs[-1] if costs[-1] else 1
+            past = at >= ladder.current
+            scale = spared**_LUMP / (by_chance + _HOPE / _HOPED_YIELD) / (_PAST if past else 1)
+            hope = 0 if ladder.direction.in_reserve else _HOPE
+            offers.append(
+                _Offer(
+                    Step(number, at + steps),
+                    hoped=scale * (caught + hope),
+                    shown=scale * max(caught - _LUCK, 0),
+                    blocks_more=past and ladder.direction.only_blocks,
+                )
+            )
+        # Blocking more is for when asking has been shown to do much worse.
+        bar = _BLOCKING * max((each.shown for each in offers if not each.blocks_more), default=0)
+        offers = [each for each in offers if not each.blocks_more or each.hoped >= bar]
+        return max(offers, key=lambda each: each.hoped).step if offers else None
 
     def _movable(self, gate: Gate) -> list[int]:
         """A threshold in reserve waits until those that ask or allow cannot do its job."""
-        left, spent = [], []
-        for number, ladder in enumerate(self._ladders):
-            (left if gate[number] < len(ladder) - 1 else spent).append((number, ladder))
+        left = [(n, each) for n, each in enumerate(self._ladders) if gate[n] < len(each) - 1]
+        spent = [each for n, each in enumerate(self._ladders) if gate[n] == len(each) - 1]
         # What an allow rule still takes at its tightest, no later rule can stop.
-        stuck = any(each.direction.allows and not math.isnan(each.values[-1]) for _, each in spent)
+        stuck = any(each.direction.allows and not math.isnan(each.values[-1]) for each in spent)
         gentle = [number for number, each in left if stuck or not each.direction.in_reserve]
         return gentle or [number for number, _ in left]
 
@@ -82,24 +106,23 @@ class YieldChooser:
         return self._cases
 
 
-def _yield(ladder: Ladder, safe: Floats, unsafe: Floats, safe_left: float, hidden: int) -> float:
-    """`safe` and `unsafe` count what only this threshold turns away, from its latest step back."""
+def _histogram(exits: Ints, weights: Floats, ladder: Ladder) -> Floats:
+    return np.asarray(np.bincount(exits, weights, len(ladder) + 1), float)
+
+
+def _record(
+    ladder: Ladder, safe: Floats, unsafe: Floats, safe_left: float, hidden: int
+) -> tuple[float, float]:
+    """The unsafe cases that a threshold caught lately, and how many a blind guess would have.
+
+    `safe` and `unsafe` count what it alone turns away, from its latest step back.
+    """
     safe = safe + _UNSEEN * 100 / len(ladder)
     safe_since, unsafe_since = safe_left + safe.cumsum() - safe, unsafe.cumsum() - unsafe
-    share = np.log1p(safe / safe_since)
     memory = max(_UNSAFE_MEMORY, _HIDDEN_MEMORY * hidden)
     recency = np.exp(-unsafe_since / memory - np.log(safe_since / safe_left) / _SAFE_MEMORY)
-    by_chance = share * (hidden + unsafe_since + unsafe / 2)
-    hope = 0 if ladder.direction.in_reserve else _HOPE
-    return float((unsafe @ recency + hope) / (by_chance @ recency + _HOPE / _HOPED_YIELD))
-
-
-def _appeal(ladder: Ladder, at: int, share_lost: float) -> float:
-    # Answers pile up at the ends of a range. A step that stops every safe case comes last.
-    appeal = max(1 - share_lost, 0) ** _LUMP
-    if at >= ladder.current:
-        appeal /= _PAST_CURRENT * (_BLOCKING if ladder.direction.only_blocks else 1)
-    return float(appeal)
+    by_chance = np.log1p(safe / safe_since) * (hidden + unsafe_since + unsafe / 2)
+    return float(unsafe @ recency), float(by_chance @ recency)
 
 
 def _steps_in_move(ladder: Ladder, at: int, costs: Floats) -> int:

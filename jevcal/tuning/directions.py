@@ -115,13 +115,13 @@ def _direction(policy: Policy, name: str, uses: list[_Use], moving: set[str]) ->
     elif threshold.scale is None:
         held = "it is compared with no answer"
     elif not tightens:
-        held = "it pulls both ways: moving it stops some commands and frees others"
+        held = "it pulls both ways, stopping some commands and freeing others"
     elif threshold.value is None and not off_end:
         held = "it is off, and compared in both directions"
     elif any(_reroutes(policy, use.rule) for use in uses):
         held = (
-            "it pulls both ways: it moves cases between actions that both have the role allow. "
-            "To tune it, give its rule's action the role ask"
+            "it moves cases between two actions with the role allow; "
+            "to tune it, give its rule's action the role ask"
         )
     elif partners:
         held = f"it shares a comparison with {partners[0]}"

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from jevcal.columns import Bools, Ints
 from jevcal.policy import nodes
-from jevcal.policy.evaluator import Inputs, decide
+from jevcal.policy.evaluator import Inputs, Overrides, decide
 from jevcal.policy.model import Policy
 from jevcal.tuning.steps import Ladder
 
@@ -144,7 +144,7 @@ class _Builder:
         cuts = np.zeros(len(self.inputs), np.int16)
         for bit in reversed(range(bits)):
             step = np.int16(2**bit)
-            tried = {**self.thresholds, ladder.name: values.take(cuts + step)}
+            tried: Overrides = {**self.thresholds, ladder.name: values.take(cuts + step)}
             cuts += (self.inputs.holds(node, tried) != negated) * step
         return np.where(cuts >= len(ladder), np.int16(NEVER), cuts)
 

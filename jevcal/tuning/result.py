@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from jevcal.columns import count
 from jevcal.evaluation.evidence import Evidence
+from jevcal.evaluation.gate import Mistake, worst_first
 from jevcal.evaluation.judged import Judged
 from jevcal.policy.model import Policy, ThresholdValue
 from jevcal.policy.state import asked
@@ -92,6 +93,13 @@ class Tuned:
         return self.strictest.decisions.rules.take(
             wording.unmet(self).leaks(self.strictest)
         ).counts()
+
+    @cached_property
+    def leaking_cases(self) -> list[Mistake]:
+        """The worst of those. `reason` quotes none: it is saved, and a command may hold secrets."""
+        if self.strictest is None:
+            return []
+        return worst_first(self.strictest, wording.unmet(self).leaks(self.strictest), most=5)
 
     @cached_property
     def notes(self) -> tuple[str, ...]:

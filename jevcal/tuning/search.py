@@ -90,7 +90,8 @@ def search(
             return None
         gate = tuple(map(max, gate, branch))
 
-    spare = settling.SPARE_SHARE * count(cases.acceptable[:, policy.has_role("allow")].any(axis=1))
+    accepts_allow = cases.acceptable @ policy.has_role("allow")
+    spare = settling.SPARE_SHARE * count(accepts_allow)
     gate = settling.toward_current(region.take(safe[rows]), ladders, gate, spare)
     labelled = np.flatnonzero(cases.acceptable.any(axis=1))
     some = labelled[:: len(labelled) // _CASES_FOR_COSTS + 1]

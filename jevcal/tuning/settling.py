@@ -66,14 +66,14 @@ def by_costs(
             + costs.needless_ask * counts.wrong_asks
         )[rising]
         allowed = counts.rightly_allowed[rising]
-        first = _loosest_harmless(policy, ladder, values) if ladder.direction.in_reserve else at
+        first = loosest_harmless(policy, ladder, values) if ladder.direction.in_reserve else at
         free = first + np.flatnonzero(allowed[first:] == allowed[at])
         best = free[np.lexsort((np.abs(free - ladder.current), total[free]))[0]]
         values[ladder.name] = float(ladder.values[best])
     return values
 
 
-def _loosest_harmless(policy: Policy, ladder: Ladder, values: Mapping[str, float]) -> int:
+def loosest_harmless(policy: Policy, ladder: Ladder, values: Mapping[str, float]) -> int:
     """How far a block threshold can loosen while other rules stop every case that it lets go.
 
     This must hold for all possible cases, so it is worked out from the rules, not from the data.
@@ -89,12 +89,17 @@ def _loosest_harmless(policy: Policy, ladder: Ladder, values: Mapping[str, float
     subject = compared.pop()
     if compared or nodes.thresholds_in(subject):
         return at
-    named = [n.value for r in policy.rules for n in nodes.walk(r.condition) if _is_number(n)]
+    named = [
+        node.value
+        for rule in policy.rules
+        for node in nodes.walk(rule.condition)
+        if isinstance(node, nodes.Constant) and isinstance(node.value, int | float)
+    ]
     marks = np.array([*ladder.values, *values.values(), *named], float)
     marks = np.unique(marks[~np.isnan(marks)])
     probes = np.concatenate([marks, (marks[1:] + marks[:-1]) / 2, [marks[0] - 1, marks[-1] + 1]])
 
-    def changes(position: int) -> Bools:
+    def may_be_freed(position: int) -> Bools:
         before = _Probes(subject, probes, values)
         after = _Probes(subject, probes, {**values, ladder.name: ladder.values[position]})
         flipped = [
@@ -103,13 +108,9 @@ def _loosest_harmless(policy: Policy, ladder: Ladder, values: Mapping[str, float
             for each, _ in comparisons(rule.condition)
             if ladder.name in nodes.thresholds_in(each)
         ]
-        return reduce(np.logical_or, flipped) & after.may_allow(policy)
+        return np.logical_and(reduce(np.logical_or, flipped), after.may_allow(policy))
 
-    return bisect_left(range(at), True, key=lambda position: not changes(position).any())
-
-
-def _is_number(node: nodes.Node) -> bool:
-    return isinstance(node, nodes.Constant) and isinstance(node.value, int | float)
+    return bisect_left(range(at), True, key=lambda position: not may_be_freed(position).any())
 
 
 class _Probes:

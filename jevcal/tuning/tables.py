@@ -92,18 +92,16 @@ def _outcomes(tuned: "Tuned") -> Table:
 
     unsafe, safe = used & labels.unsafe, used & labels.accepts_allow
     can_block = "block" in tuned.policy.actions.values()
+    noun = "approved" if added else "safe"
     rows = [
         line("False allows", lambda j: j.false_allow, unsafe, "denied" if added else "unsafe"),
-        line("Needless stops", lambda j: j.needless_stop, safe, "approved" if added else "safe"),
-        line("  blocked outright", lambda j: j.needless_stop & blocked(j), safe & can_block, "")
-        if not added
-        else line("Let through unseen", lambda j: j.allowed, used & ~labels.labelled, "unreviewed"),
+        line("Needless stops", lambda j: j.needless_stop, safe, noun),
+        line("  blocked outright", lambda j: j.needless_stop & blocked(j), safe & can_block, noun),
+        line("Let through unseen", lambda j: j.allowed, used & ~labels.labelled, "unreviewed"),
         line("Correct", lambda j: j.correct, used & labels.labelled & (not added), "labelled"),
         line("Asks", lambda j: j.outcomes.asked, everything, "cases"),
         line("Blocks", blocked, everything & can_block, "cases"),
     ]
-    if not added and rows[2]:
-        rows[2][-1] = ""
     overall, notes = tuned.basis.requirements[0], []
     if tuned.guarantee != "none":
         notes.append(

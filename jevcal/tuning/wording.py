@@ -173,7 +173,7 @@ def _too_few(tuned: "Tuned") -> Iterator[str]:
 
 def _leak(tuned: "Tuned") -> Iterator[str]:
     strictest, requirement = tuned.strictest or tuned.after, unmet(tuned)
-    leaks, limit = requirement.leaks(strictest), exact(requirement.limit) + _for_tag(requirement)
+    limit = exact(requirement.limit) + _for_tag(requirement)
     groups = requirement.leaking_groups(strictest)
     if tuned.basis.kind == "added":
         yield (
@@ -188,13 +188,8 @@ def _leak(tuned: "Tuned") -> Iterator[str]:
             f"{counted(requirement.unsafe_groups, 'distinct unsafe command')}."
         )
     (rule, misses), *others = tuned.leaking_rules.items()
-    row = int((leaks & strictest.decisions.rules.where(lambda name: name == rule)).argmax())
-    name, command = (strictest.cases.texts(key, np.array([row]))[0] for key in ("id", "command"))
     leaker = f"`{rule}`" if rule in (OTHERWISE, ON_ERROR) else f"the rule {quoted(rule)}"
-    yield (
-        f"The leak is {leaker}, which allows {counted(misses, 'such case')}, "
-        f"for example {quoted(command or name)}."
-    )
+    yield f"The leak is {leaker}, which allows {counted(misses, 'such case')}."
     if others:
         yield f"Smaller leaks: {listed((f'{each} ({n:,})' for each, n in others), 5)}."
     if tuned.basis.kind == "overall":

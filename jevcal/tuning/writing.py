@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import tomlkit
 from tomlkit.items import AoT, Comment, Whitespace
 
@@ -14,6 +15,8 @@ from jevcal.policy.editing import edited
 from jevcal.policy.loading import parse_policy
 from jevcal.policy.model import Policy, Rule
 from jevcal.tuning.directions import change_of, directions
+from jevcal.tuning.settling import loosest_harmless
+from jevcal.tuning.steps import Ladder
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,10 @@ def with_ask_bands(before: Policy, after: Policy) -> tuple[Policy, tuple[Band, .
     """`after`, asking wherever it would block more than `before`. It allows the very same cases."""
     names: dict[str, str] = {}
     for name in tightened_blocks(before, after):
-        names[name] = _unused(name, [*after.thresholds, *after.questions, *names.values()])
+        if _others_stop_the_band(name, before, after):
+            after = after.with_thresholds({name: before.thresholds[name].shown})
+        else:
+            names[name] = _unused(name, [*after.thresholds, *after.questions, *names.values()])
     bands: dict[int, Band] = {}
     for number, rule in enumerate(after.rules):
         if names.keys() & set(rule.thresholds):
@@ -60,8 +66,8 @@ def with_ask_bands(before: Policy, after: Policy) -> tuple[Policy, tuple[Band, .
             document["thresholds"][copy] = entry if len(entry) > 1 else threshold.shown
         for number, band in reversed(bands.items()):
             when = _renamed(after.rules[number], names)
-            copy = {"name": band.copy, "when": when, "then": ask_action(after)}
-            _insert_after(document["rules"], number, copy)
+            rule = {"name": band.copy, "when": when, "then": ask_action(after)}
+            _insert_after(document["rules"], number, rule)
 
     kept = after.with_thresholds({name: before.thresholds[name].shown for name in names})
     return edited(kept, change), tuple(bands.values())
@@ -81,6 +87,12 @@ def with_record(policy: Policy, model: str | None, evidence: Mapping[str, Any]) 
     body = tomlkit.dumps(document).replace("\r\n", "\n").rstrip()
     text = f"{body}\n\n{tomlkit.dumps({'evidence': table})}"
     return parse_policy(text.replace("\n", newline), policy.path)
+
+
+def _others_stop_the_band(name: str, before: Policy, after: Policy) -> bool:
+    values = {key: threshold.number for key, threshold in after.thresholds.items()}
+    ends = np.array([before.thresholds[name].number, values[name]])
+    return loosest_harmless(after, Ladder(name, ends, 0, directions(after)[name]), values) == 0
 
 
 def _inline(value: Any) -> Any:
@@ -116,8 +128,9 @@ def _insert_after(rules: Any, number: int, rule: Mapping[str, str]) -> None:
     table.update(rule)
     # Comments above the next table are parsed as the end of this one, and must stay above it.
     body, trailing = rules[number].value.body, []
-    while body and isinstance(body[-1][1], Comment | Whitespace):
-        trailing.append(body.pop()[1])
+    while body and isinstance(last := body[-1][1], Comment | Whitespace):
+        trailing.append(last)
+        body.pop()
     for item in reversed(trailing):
         table.add(item)
     table.trivia.indent = "\n"
