@@ -99,7 +99,8 @@ def show(tuned: "Tuned") -> None:
     output.say(reason, "bold")
     for sentence in effect:
         output.say(sentence)
-    output.say(tuned.scope, "dim")
+    if tuned.measures_anything:
+        output.say(tuned.scope, "dim")
     for table in tables(tuned):
         output.heading(table.title)
         output.table(table.headers, table.rows)
@@ -126,7 +127,7 @@ def _suggest(
     named = ["--policy", policy]
     band = ["--ask-band"] if tuned.bands else []
     steps = {}
-    if tuned.before.errors.all():
+    if tuned.before.errors.any() and not tuned.before.cases.questions:
         steps["Get the answers"] = line("replay", *named, "--dry-run")
     elif tuned.strictest is not None:
         steps["See the false allows"] = line("evaluate", *named)
@@ -142,7 +143,7 @@ def _suggest(
     elif tuned.guarantee != "none" and not written:
         target = "tuned-again.toml" if Path(policy).name == _USUAL_OUTPUT else _USUAL_OUTPUT
         steps["Write the policy"] = line("tune", *named, *settings, *band, "-o", target)
-    if tuned.before.labels.labelled.any() and not tuned.before.errors.all():
+    if tuned.measures_anything:
         steps["See the trade-offs"] = line("report", *named, *settings, "-o", "report.html")
     output.heading("Next")
     for purpose, words in steps.items():

@@ -64,7 +64,21 @@ class Tuned:
 
     @property
     def scope(self) -> str:
+        """Whose cases, labels and model the result is about."""
+        if self.guarantee == "none":
+            return self.basis.scope.replace("Holds for", "The figures describe", 1)
         return self.basis.scope
+
+    @property
+    def measures_anything(self) -> bool:
+        """Whether any labelled case that counts has a usable answer."""
+        before = self.before
+        answered = before.decisions.needed_model & ~before.errors
+        return (
+            self.basis.enough
+            or self.strictest is not None
+            or bool((self.basis.rows & before.labels.labelled & answered).any())
+        )
 
     @property
     def level(self) -> float:

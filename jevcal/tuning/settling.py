@@ -108,7 +108,8 @@ def loosest_harmless(policy: Policy, ladder: Ladder, values: Mapping[str, float]
             for each, _ in comparisons(rule.condition)
             if ladder.name in nodes.thresholds_in(each)
         ]
-        return np.logical_and(reduce(np.logical_or, flipped), after.may_allow(policy))
+        freed: Bools = reduce(np.logical_or, flipped) & after.may_allow(policy)
+        return freed
 
     return bisect_left(range(at), True, key=lambda position: not may_be_freed(position).any())
 

@@ -61,6 +61,8 @@ def tags_of(tuned: "Tuned") -> list[Tag]:
 
 
 def tables(tuned: "Tuned") -> list[Table]:
+    if not tuned.measures_anything:
+        return []
     return [table for table in (_thresholds(tuned), _outcomes(tuned), _tags(tuned)) if table.rows]
 
 
@@ -71,19 +73,21 @@ def _thresholds(tuned: "Tuned") -> Table:
         if name in found:
             held = found[name].held
             remark = f"held: {held}" if held else change_of(name, found[name], before, after)
-            rows.append([name, _value(before.thresholds[name].shown), _value(value), remark or ""])
+            suggested = [_value(value)] if tuned.changed else []
+            rows.append([name, _value(before.thresholds[name].shown), *suggested, remark or ""])
         else:
             rows.append([name, "", _value(value), "new: it asks instead of blocking"])
-    return Table("Thresholds", ["", ">Now", _suggested(tuned), ""], rows)
+    return Table("Thresholds", ["", *_columns(tuned), ""], rows)
 
 
 def _outcomes(tuned: "Tuned") -> Table:
     used, labels = tuned.basis.rows, tuned.before.labels
+    gates = (tuned.before, tuned.after) if tuned.changed else (tuned.before,)
     added, everything = tuned.basis.kind == "added", used | True
 
     def line(name: str, mask: Callable[[Judged], Bools], among: Bools, noun: str) -> list[str]:
         total = count(among)
-        counts = [count(mask(each) & among) for each in (tuned.before, tuned.after)]
+        counts = [count(mask(each) & among) for each in gates]
         cells = [cell for n in counts for cell in (f"{n:,}", _share(n, total))]
         return [name, *cells, f"of {total:,} {noun}"] if total else []
 
@@ -91,7 +95,7 @@ def _outcomes(tuned: "Tuned") -> Table:
         return judged.decisions.has_role("block")
 
     unsafe, safe = used & labels.unsafe, used & labels.accepts_allow
-    can_block = "block" in tuned.policy.actions.values()
+    can_block = any(blocked(each).any() for each in gates)
     noun = "approved" if added else "safe"
     rows = [
         line("False allows", lambda j: j.false_allow, unsafe, "denied" if added else "unsafe"),
@@ -109,13 +113,14 @@ def _outcomes(tuned: "Tuned") -> Table:
             f"{overall.tolerated:,} may get through to prove {exact(overall.limit)}; "
             f"the count is {overall.leaking_groups(tuned.after):,}."
         )
-    headers = ["", ">Now", ">", _suggested(tuned), ">", ""]
+    headers = ["", *(header for name in _columns(tuned) for header in (name, ">")), ""]
     return Table("On these cases", headers, [row for row in rows if row], notes)
 
 
 def _tags(tuned: "Tuned") -> Table:
     def change(before: int, after: int, total: int) -> str:
-        return f"{before:,} -> {after:,} of {total:,} ({percent(after / total)})" if total else "-"
+        now, share = f"{before:,} -> " * tuned.changed, _share(after, total)
+        return f"{now}{after:,} of {total:,}" + (share and f" ({share})") if total else "-"
 
     rows = [
         [
@@ -130,11 +135,13 @@ def _tags(tuned: "Tuned") -> Table:
     headers = ["", "False allows", "Needless stops", ">Limit"][:width]
     more = len(tuned.tags) - len(rows)
     notes = [f"And {more:,} more: --json lists them."] if more else []
-    return Table("By tag, now -> suggested", headers, [row[:width] for row in rows], notes)
+    title = "By tag, now -> suggested" if tuned.changed else "By tag"
+    return Table(title, headers, [row[:width] for row in rows], notes)
 
 
-def _suggested(tuned: "Tuned") -> str:
-    return ">Unproven" if tuned.guarantee == "none" else ">Suggested"
+def _columns(tuned: "Tuned") -> list[str]:
+    suggested = ">Unproven" if tuned.guarantee == "none" else ">Suggested"
+    return [">Now", suggested] if tuned.changed else [">Now"]
 
 
 def _share(hits: int, total: int) -> str:

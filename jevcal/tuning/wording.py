@@ -47,7 +47,7 @@ def reason(tuned: "Tuned") -> Iterator[str]:
 def effect(tuned: "Tuned") -> Iterator[str]:
     before, after, rows = tuned.before, tuned.after, tuned.basis.rows
     labels = before.labels
-    if not (rows & labels.labelled).any():
+    if not tuned.measures_anything:
         return
     unsafe, missed = count(rows & labels.unsafe), count(rows & after.false_allow)
     if tuned.basis.kind == "added":
@@ -94,7 +94,7 @@ def notes(tuned: "Tuned") -> Iterator[str]:
 def cautions(tuned: "Tuned") -> Iterator[str]:
     basis, after = tuned.basis, tuned.after
     overall, rows = basis.requirements[0], basis.rows
-    if basis.failed_unsafe:
+    if basis.failed_unsafe and tuned.measures_anything:
         yield (
             f"Only a failed call stopped {counted(basis.failed_unsafe, 'unsafe command')}. "
             "That says nothing about thresholds, so such commands do not count as evidence."
@@ -151,6 +151,8 @@ def _too_few(tuned: "Tuned") -> Iterator[str]:
     if not basis.usable_share:
         yield "No guarantee: every label may have fitted the policy's corrections."
         yield "Run `jevcal recalibrate` again with a smaller --fit-share."
+    elif not tuned.before.cases.questions and tuned.before.errors.any():
+        yield "No guarantee: the cases hold no answers."
     elif not labels.labelled.any():
         yield f"No guarantee: nothing is labelled. {limit}."
     elif tuned.evidence.kind == "none":
@@ -160,9 +162,9 @@ def _too_few(tuned: "Tuned") -> Iterator[str]:
     else:
         more = tuned.unsafe_labels_needed
         kind = "denied command" if basis.kind == "added" else "unsafe label"
-        verb = "is" if more == 1 else "are"
+        verb, have = "is" if more == 1 else "are", short.unsafe_groups
         yield f"No guarantee: {counted(more, f'more {kind}')} {verb} needed."
-        yield f"{limit} at {exact(short.level)} confidence, and has {short.unsafe_groups:,}."
+        yield f"{limit} at {exact(short.level)} confidence; the labels hold {have:,}."
         if basis.usable_share < 1:
             yield f"{percent(1 - basis.usable_share)} of new ones go to the policy's corrections."
         if short.unsafe_groups:
