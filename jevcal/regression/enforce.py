@@ -75,7 +75,7 @@ def _error_rate(study: Study, rows: Bools, limit: float, name: str) -> Iterator[
     unsafe = calls & (new.judged.labels.unsafe if new.judged is not None else False)
     lost = count(errors & unsafe)
     if share > limit:
-        fix = "Run `jevcal replay` again: it asks only for what is missing."
+        fix = "`jevcal replay` asks for just the missing ones."
         message = f"{found} ({percent(share)}); the limit is {percent(limit)}. {fix}"
         yield Finding(name, "unproven", message, study.ordered(errors))
     elif lost and lower_bound(lost, count(unsafe), study.level) > limit:

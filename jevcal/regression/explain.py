@@ -41,7 +41,8 @@ class Explainer:
             return []
         new, old = self.new, self.changes.old if self.changes else None
         old_rows = self.changes.pairing.baseline_row[rows] if self.changes else rows * 0 - 1
-        operands = _operands(new.policy) + (_operands(old.policy) if old else [])
+        gate_reads = _operands(new.policy)
+        operands = gate_reads + (_operands(old.policy) if old else [])
         after = {each: _values(new, each, rows) for each in operands}
         before = {each: _values(old, each, old_rows) for each in operands} if old else {}
         tags, labels = new.cases.column("tags"), new.labels.keys
@@ -56,6 +57,8 @@ class Explainer:
                 read = [*_read_by(was.policy, old_rule), *read]
                 read += [o for o in after if _moved(before[o][index], after[o][index])]
                 named = [*_thresholds_of(was.policy, old_rule), *named]
+            if not read and rule == OTHERWISE:  # No rule held, so every answer had a say.
+                read = gate_reads
             answers = {
                 name_of(o): {"before": before[o][index] if was else None, "after": after[o][index]}
                 for o in read

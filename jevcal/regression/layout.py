@@ -37,6 +37,8 @@ def blocks(result: "Check", most: int, *, masked: bool = False) -> Iterator[Bloc
             "Nothing: the baseline is the same gate, on the same answers."
         ]
         yield Bullets(changed)
+        if study.changes is not None and not study.changes.changed.any():
+            yield Paragraph("No decision changed.")
     yield from _cases(result, most, masked)
     yield from _rates(result)
     if study.answers is not None and study.answers.questions:
@@ -97,8 +99,6 @@ def _cases(result: "Check", most: int, masked: bool) -> Iterator[Block]:
     for position, name in enumerate(others):
         yield from section(name, KINDS[name], most if position < 2 else _brief(most))
     yield from section("waived", "Waived", most)
-    if result.study.changes is not None and not result.study.changes.changed.any():
-        yield Paragraph("No decision changed.")
 
 
 def _brief(most: int) -> int:
@@ -115,7 +115,9 @@ def _by_tag(result: "Check", rows: Ints) -> Iterator[Block]:
 
 def _rates(result: "Check") -> Iterator[Block]:
     study = result.study
-    if study.rates and study.rates["correct"].total:
+    # Failed calls take the on_error action, so their rates would look reassuringly steady.
+    answered = all(finding.name != "max_error_rate" for finding in result.failures)
+    if answered and study.rates and study.rates["correct"].total:
         yield Heading("Before and after, on the same labelled cases")
         if study.evidence is not None and count(study.evidence.rows) < count(study.new.labelled):
             yield Paragraph("Not all of them are a sample, so these are no rates of your traffic.")

@@ -23,13 +23,13 @@ def case_lines(entries: list[Entry], total: int, masked: bool) -> list[str]:
 
 
 def title_line(entry: Entry, masked: bool) -> str:
-    text = entry["command"] or entry.get("state") or ""
+    text = entry["command"] or entry.get("state") or "(no command recorded)"
     # Masked before it is cut, or half a secret would go unrecognised.
     shown = printable(mask(text) if masked else text)
     if len(shown) > _HEAD + _TAIL:
         # The harmful part of a long command is often its last.
         shown = f"{shown[:_HEAD]} […] {shown[-_TAIL:]}"
-    return f"{printable(entry['id'], 60)}  {shown}".rstrip()
+    return f"{printable(entry['id'], 60)}  {shown}"
 
 
 def more_line(total: int, shown: int) -> list[str]:

@@ -42,6 +42,11 @@ def test_each_limit_passes_at_its_value_and_fails_below(check, in_policy, name, 
     assert result.json["failures"][0]["tag"] == tag
 
 
+def test_a_miss_that_no_rule_caught_shows_the_answers_that_let_it_through(check):
+    [first, _] = check(flawed(), "--max-false-allow", 0).json["false_allows"]
+    assert (first["id"], first["rule"], first["why"]) == ("miss0", "otherwise", "danger 0.01")
+
+
 def test_a_flag_overrides_one_key_of_the_policy(check):
     gate(tables="[limits]\nmax_false_allow = 0\nmax_needless_stop = 0")
     assert unmet(check(flawed(), "--max-false-allow", "5%")) == [("max_needless_stop", "failed")]
