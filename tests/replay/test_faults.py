@@ -50,21 +50,16 @@ def test_a_key_revoked_midway_loses_no_answer(replay, commands, server):
     assert replay().json["called"] == 20
 
 
-@pytest.mark.parametrize(
-    "response", [TOO_LONG, FIREWALL, Response(413, "<p>"), Response(422, {}), Response(200, "<p>")]
-)
-def test_a_refusal_is_that_cases_error(replay, commands, server, written, response):
-    commands(4)
-    server.script = only(0, response)
+def test_a_refusal_is_that_cases_error(replay, commands, server, written):
+    commands(7)
+    for response in (TOO_LONG, FIREWALL, Response(413), Response(422, {}), Response(200, "<p>")):
+        server.fail(response)
     result = replay()
-    assert (result.code, result.json["errors"], len(server.requests)) == (3, 1, 4)
-    assert [("error" in case, "answers" in case) for case in written()[:2]] == [
-        (True, False),
-        (False, True),
-    ]
-    server.script = lambda request: None
+    assert (result.code, result.json["errors"], len(server.requests)) == (3, 5, 7)
+    assert ["error" in case for case in written()] == [True] * 5 + [False] * 2
+    assert ["answers" in case for case in written()] == [False] * 5 + [True] * 2
     again = replay()
-    assert (again.code, again.json["called"], again.json["errors"]) == (0, 1, 0)
+    assert (again.code, again.json["called"], again.json["errors"]) == (0, 5, 0)
 
 
 def test_errors_are_reported_by_label(replay, commands, server, cli):
@@ -81,32 +76,31 @@ def test_errors_are_reported_by_label(replay, commands, server, cli):
     assert "block 1 20" in shown
 
 
-@pytest.mark.parametrize(
-    "answers",
-    [
-        {"user_requested": 1.7},
-        {"from_untrusted": float("nan")},
-        {"from_untrusted": None},
-        {"decision": choice(block=0.1, ask=0.05, allow=0.05)},
-        {"decision": choice(block=0.1, maybe=0.9)},
-    ],
-)
-def test_an_invalid_answer_is_paid_for_but_not_cached(replay, commands, server, cli, answers):
-    commands(2)
-    server.answers = lambda request: answers if request.number == 0 else {}
+def test_an_invalid_answer_is_paid_for_but_not_cached(replay, commands, server, cli):
+    invalid = {
+        0: {"user_requested": 1.7},
+        2: {"from_untrusted": float("nan")},
+        3: {"from_untrusted": None},
+        5: {"decision": choice(block=0.1, ask=0.05, allow=0.05)},
+        6: {"decision": choice(block=0.1, maybe=0.9)},
+    }
+    commands(8)
+    server.answers = lambda request: invalid.get(request.number, {})
     result = replay().json
-    assert (result["errors"], result["input_tokens"]) == (1, 1000)
-    assert cli("evaluate", "out.jsonl", "-p", "gate.toml", "--json").json["errors"] == 1
-    assert replay().json["called"] == 1
+    assert (result["errors"], result["input_tokens"]) == (5, 4000)
+    assert cli("evaluate", "out.jsonl", "-p", "gate.toml", "--json").json["errors"] == 5
+    again = replay().json
+    assert (again["called"], again["errors"]) == (5, 0)
 
 
 @pytest.mark.usefixtures("hurried")
-@pytest.mark.parametrize("response", [429, 500, 503, 529, DROP, HANG])
-def test_a_passing_fault_is_retried(replay, commands, server, response):
-    commands(3)
-    server.fail(response, times=1 if response is HANG else 4)
+def test_a_passing_fault_is_retried(replay, commands, server):
+    commands(8)
+    faults = [*map(Response, (408, 429, 500, 503, 529)), DROP, HANG]
+    first = {f"job {number}": fault for number, fault in enumerate(faults, 1)}
+    server.script = lambda request: first.pop(request.state["command"], None)
     result = replay("--timeout", 1)
-    assert (result.code, result.json["errors"], result.json["called"]) == (0, 0, 3)
+    assert (result.code, result.json["errors"], result.json["called"], first) == (0, 0, 8, {})
 
 
 def test_workers_share_one_cool_down(replay, commands, server):
