@@ -1,6 +1,6 @@
 """How often `jevcal drift` raises an alarm, on simulated logs with and without drift.
 
-    python -m benchmarks.drift --draws 1000
+    python -m benchmarks.drift --draws 500
 
 The last column is the usual test, a chi-square of the action mix over all cases, for contrast.
 """
@@ -120,7 +120,7 @@ def alarm_rates(setting: Setting, draws: int, seed: int = 1) -> tuple[float, flo
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--draws", type=int, default=1000)
+    parser.add_argument("--draws", type=int, default=500)
     draws = parser.parse_args().draws
     print("| Logs | Cases | Drift | Alarms | Chi-square on all cases |\n|---|--:|---|--:|--:|")
     for setting in (*QUIET, *DRIFTING):
