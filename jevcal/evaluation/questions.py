@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jevcal.columns import Bools, Floats, Ints, count
-from jevcal.evaluation.inferred import inferred_answers as inferred_answers
 from jevcal.evaluation.judged import Judged
 from jevcal.evaluation.truth import Source, Truth
 from jevcal.metrics import calibration, scores

@@ -96,6 +96,10 @@ class Example:
     command: str | None
     details: Sequence[tuple[str, str]]
 
+    @property
+    def title(self) -> str:
+        return self.command or f"Case {self.id}"
+
 
 @dataclass(frozen=True)
 class Examples:

@@ -33,7 +33,7 @@ def changes(found: Findings, check: Check) -> b.Section:
     if answers := check.study.answers:
         rates["Answers right"] = answers.right
     if rows := [_row(name, rate) for name, rate in rates.items() if rate.total]:
-        headers = ["On the same cases", ">Before", ">After", "More than chance?"]
+        headers = ["On the same cases", ">Before", ">After", "The difference"]
         blocks.append(b.Table("Before and after", headers, rows))
     for remedy in check.remedies:
         blocks.append(
@@ -55,10 +55,12 @@ def changes(found: Findings, check: Check) -> b.Section:
 
 def _row(name: str, rate: PairedRate) -> list[b.Cell | str]:
     test = "p < 0.001" if rate.p_value < 0.001 else f"p = {rate.p_value:.2g}"
-    finding = b.Cell("Yes" if rate.direction else "Not shown", f"exact paired test, {test}")
+    finding = b.Cell(
+        "More than chance" if rate.direction else "Could be chance", f"exact paired test, {test}"
+    )
     same = not rate.groups_up and not rate.groups_down
     counts = (f"{each:,} of {rate.total:,}" for each in (rate.before, rate.after))
-    return [name, *counts, "No difference" if same else finding]
+    return [name, *counts, "None" if same else finding]
 
 
 def _cases(found: Findings, check: Check, kind: str, title: str) -> Iterator[b.Block]:

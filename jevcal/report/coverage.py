@@ -37,7 +37,7 @@ def coverage(found: Findings) -> list[b.Block]:
     items = [
         ("Cases", f"{cases}."),
         ("Labels", _labels(found)),
-        ("Model", _model(found)),
+        ("Answered by", _model(found)),
         ("Sampling", _sampling(found)),
         ("Not covered", " ".join(_not_covered(found))),
     ]
@@ -58,10 +58,11 @@ def _labels(found: Findings) -> str:
 def _model(found: Findings) -> str:
     models = found.evaluation.models
     if not models:
-        return "Not recorded."
+        return "a model that was not recorded."
     if len(models) == 1:
-        return f"Answered by {model_name(next(iter(models)))}."
-    text = f"Pooled: {listed((f'{model_name(name)} ({n:,})' for name, n in models.items()), 4)}."
+        return f"{model_name(next(iter(models)))}."
+    each = (f"{model_name(name)} ({n:,})" for name, n in models.items())
+    text = f"several, pooled: {listed(each, 4)}."
     if found.tuned and found.guarantee != "none":
         text += f" The guarantee is for {model_name(found.tuned.basis.model)} alone."
     return text

@@ -22,17 +22,19 @@ def document(found: Findings, what_if: WhatIf | None, command_line: str | None) 
 
 
 def _sections(found: Findings, what_if: WhatIf | None) -> Iterator[b.Section | None]:
-    labelled = bool(found.gates and found.evaluation.labelled)
+    # A gate whose calls failed stops everything, and its figures would only look reassuring.
+    answered = not found.evaluation.mostly_failed
+    labelled = bool(found.gates and found.evaluation.labelled and answered)
     yield _cautions(found)
     if found.check is not None:
         yield change_section.changes(found, found.check)
     if found.gates:
-        yield gate_sections.decisions(found)
+        yield gate_sections.decisions(found) if answered else None
         yield gate_sections.mistakes(found) if labelled else None
         yield _what_if(found, what_if) if what_if and what_if.spec["sliders"] else None
         yield gate_sections.rules(found)
-    yield gate_sections.slices(found)
-    yield model_sections.models(found)
+    yield gate_sections.slices(found) if answered else None
+    yield model_sections.models(found) if answered else None
     yield gate_sections.thresholds(found) if labelled else None
     yield model_sections.calibration(found)
     yield model_sections.contradictions(found)

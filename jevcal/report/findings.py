@@ -10,8 +10,8 @@ from jevcal.columns import Ints
 from jevcal.evaluation.evaluate import evaluate_judged
 from jevcal.evaluation.evidence import Evidence
 from jevcal.evaluation.gate import GateMetrics
+from jevcal.evaluation.inferred import inferred_answers
 from jevcal.evaluation.judged import Judged
-from jevcal.evaluation.questions import inferred_answers
 from jevcal.evaluation.result import Evaluation
 from jevcal.metrics.gate import GateRates
 from jevcal.policy.answers import Answers
@@ -44,6 +44,11 @@ class Gate:
         assert evidence is not None
         assert metrics is not None
         return Gate(id, name, evaluation, judged, evidence, metrics)
+
+    @property
+    def searched(self) -> bool:
+        """A gate that was chosen on these cases does better on them than a bound would assume."""
+        return self.id == "suggested"
 
     @property
     def policy(self) -> Policy:

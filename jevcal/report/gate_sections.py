@@ -8,6 +8,7 @@ import numpy as np
 from jevcal import plots
 from jevcal.columns import Bools, Ints, count
 from jevcal.evaluation.result import Slice
+from jevcal.metrics.gate import GateRates
 from jevcal.policy.model import ON_ERROR, OTHERWISE, ChoiceOf
 from jevcal.report import blocks as b
 from jevcal.report.curves import swept
@@ -42,7 +43,11 @@ def decisions(found: Findings) -> b.Section:
             b.Notice("warn", "Every label is counted here, and not all of them are a fair sample.")
         )
     if found.evaluation.labelled and rates.correct.measured:
-        blocks.append(b.Folded("Every rate, with its bound", [_all_rates(found)]))
+        why = b.Paragraph(
+            "The suggested gate gets no bounds: it was chosen on these cases, which flatters it.",
+            quiet=True,
+        )
+        blocks.append(b.Folded("Every rate", [_all_rates(found), *[why] * (len(found.gates) > 1)]))
     return b.Section("decisions", "Decisions", "What the gate does, against the labels", blocks)
 
 
@@ -58,7 +63,13 @@ def _all_rates(found: Findings) -> b.Table:
         "correct": b.Cell("Right", "of labelled cases"),
     }
     rows = [
-        [name, *(rate_cell(getattr(g.rates, key), bound=key != "correct") for g in found.gates)]
+        [
+            name,
+            *(
+                rate_cell(getattr(g.rates, key), bound=key != "correct", searched=g.searched)
+                for g in found.gates
+            ),
+        ]
         for key, name in names.items()
     ]
     if baseline := found.gates[0].metrics.baseline:
@@ -153,44 +164,39 @@ def slices(found: Findings) -> b.Section | None:
     blocks = [block for field in found.evaluation.slices for block in _slices_by(found, field)]
     if not blocks:
         return None
-    text = "A good overall rate can hide a kind of command that fares badly. The worst come first."
-    return b.Section("slices", "Slices", "By kind of command", [b.Paragraph(text), *blocks])
+    text = "A good overall rate can hide a kind of case that fares badly. The worst come first."
+    return b.Section("slices", "Slices", "By kind of case", [b.Paragraph(text), *blocks])
 
 
 def _slices_by(found: Findings, field: str) -> Iterator[b.Block]:
     evaluations = [gate.evaluation for gate in found.gates] or [found.evaluation]
     sides = [evaluation.slices[field] for evaluation in evaluations]
 
-    def badness(name: str) -> tuple[float, ...]:
-        missed = [
-            each.rates.false_allow
-            for side in sides[::-1]
-            if (each := side.get(name)) and each.rates
-        ]
-        right = sides[0][name].answers_correct.rate
-        return tuple(-(m.lower or m.count) for m in missed) or (1 if right is None else right,)
+    def beyond_limit(rates: GateRates) -> bool:
+        # Only when chance cannot explain it: small slices exceed any limit by accident.
+        return (rates.false_allow_groups.lower or 0) > found.limit
 
-    def missed(each: Slice | None) -> b.Cell:
-        if each is None or each.rates is None:
+    def badness(name: str) -> list[float]:
+        rates = [each.rates for side in sides[::-1] if (each := side.get(name)) and each.rates]
+        if not rates:
+            right = sides[0][name].answers_correct.rate
+            return [1 if right is None else right]
+        missed = (each.false_allow.rate or each.false_allow.count for each in rates)
+        return [-beyond_limit(rates[0]), *(-share for share in missed)]
+
+    def cell(each: Slice | None, key: str, searched: bool) -> b.Cell:
+        if each is None:
             return b.Cell(NOTHING)
-        # Marked only when chance cannot explain it: small slices exceed any limit by accident.
-        over = (each.rates.false_allow_groups.lower or 0) > found.limit
-        return rate_cell(each.rates.false_allow, tone="bad" if over else None)
+        if each.rates is None:
+            return rate_cell(each.answers_correct)
+        tone: b.Tone | None = "bad" if key == "false_allow" and beyond_limit(each.rates) else None
+        return rate_cell(getattr(each.rates, key), searched=searched, tone=tone)
 
-    def stopped(each: Slice | None) -> b.Cell:
-        if each is None or each.rates is None:
-            return b.Cell(NOTHING)
-        return rate_cell(
-            each.rates.needless_stop if found.evaluation.labelled else each.rates.ask_rate
-        )
-
-    columns = {"False allows": missed, "Needless stops": stopped}
+    columns = {"False allows": "false_allow", "Needless stops": "needless_stop"}
     if not found.gates:
-        columns = {
-            "Answers right": lambda each: rate_cell(each.answers_correct) if each else b.Cell("")
-        }
+        columns = {"Answers right": ""}
     elif not found.evaluation.labelled:
-        columns = {"Asks": stopped}
+        columns = {"Asks": "ask_rate", "Blocks": "block_rate"}
     suffixes = [f", {gate.name.lower()}" for gate in found.gates] if len(sides) > 1 else [""]
     headers = ["Tag" if field == "tags" else named(field)]
     headers += [f">{title}{suffix}" for title in columns for suffix in suffixes]
@@ -199,12 +205,16 @@ def _slices_by(found: Findings, field: str) -> Iterator[b.Block]:
             b.Cell(
                 printable(found.privacy.masked(name), 60), counted(sides[0][name].cases, "case")
             ),
-            *(cell(side.get(name)) for cell in columns.values() for side in sides),
+            *(
+                cell(side.get(name), key, side is not sides[0])
+                for key in columns.values()
+                for side in sides
+            ),
         ]
         for name in sorted(sides[0], key=badness)[:_MOST_SLICES]
     ]
     yield b.Table(f"By {field}", headers, rows[:_SLICES_SHOWN])
-    if any(cell.tone for row in rows for cell in row):
+    if any(each.tone for row in rows for each in row):
         yield b.Paragraph(
             f"{b.SIGNS['bad']} marks a rate that is above {percent(found.limit)} by more than "
             "chance explains. An overall guarantee does not hold for each slice.",

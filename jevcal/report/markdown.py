@@ -59,11 +59,11 @@ def _blocks(blocks: Sequence[b.Block], link_to: Callable[[b.Figure], str]) -> It
 
 def _example(example: b.Example, outcome: str) -> str:
     case = f" Case {_code(example.id)}." if example.command else ""
-    return f"- {_code(example.command or example.id)}  \n  {_inline(outcome)}{case}"
+    return f"- {_code(example.title)}  \n  {_inline(outcome)}{case}"
 
 
 def _matrix(matrix: b.Matrix) -> str:
-    rows = [
+    rows: list[list[b.Cell | str]] = [
         [label, *(b.Cell(f"{n:,}", b.FAULT_WORDS[fault] if n else "") for n, fault in cells)]
         for label, cells in zip(matrix.labels, matrix.cells, strict=True)
     ]

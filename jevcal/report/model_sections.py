@@ -40,7 +40,7 @@ def calibration(found: Findings) -> b.Section | None:
         blocks.append(b.Table("Calibration by question", headers, list(map(_summary, scored))))
     if unscored := [named(question.id) for question in questions if not question.labelled]:
         which = joined(unscored) if scored else "any question"
-        text = f"No case gives the right answer (`truth`) to {which}, so calibration is unknown."
+        text = f"No case has both an answer and its `truth` for {which}: calibration is unknown."
         blocks.append(b.Paragraph(text) if scored else b.Notice("info", text))
     if drawn := [
         each for question in scored[:_MOST_QUESTIONS] for each in _reliability(found, question)
@@ -179,7 +179,7 @@ def contradictions(found: Findings) -> b.Section | None:
     totals = {}
     for name, answers in found.answers.items():
         truth, distinct = truth_of(found.cases, answers.question, judged), answers.distinct
-        if not truth.known.any() or not answers.question.options:
+        if not (truth.known & answers.valid & ~failed).any():
             continue
         given = distinct.probabilities[np.arange(len(distinct.choice)), distinct.choice]
         sure, choice = given[answers.codes], distinct.choice[answers.codes]
@@ -204,7 +204,7 @@ def contradictions(found: Findings) -> b.Section | None:
         examples = found.examples(np.array([row for _, row, _ in worst]))
         blocks = [
             b.Paragraph(
-                f"{text} {counted(total, 'time')}: {each}. Either is wrong, so check the label "
+                f"{text} {counted(total, 'time')}: {each}. One is wrong, so check the label "
                 f"first.{shown}"
             ),
             b.Examples(list(zip(examples, (text for *_, text in worst), strict=True))),

@@ -1,4 +1,4 @@
-"""The first screen: the answer, and the figures behind it."""
+"""The first screen: the answer, in words."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,13 +10,13 @@ from jevcal.report import blocks as b
 from jevcal.report.change_section import TONES
 from jevcal.report.coverage import coverage, stand_in
 from jevcal.report.findings import Findings
-from jevcal.report.wording import NOTHING, joined, named, out_of, rate_cell, threshold_value
+from jevcal.report.verdict_tables import side_by_side
+from jevcal.report.wording import joined, named, out_of
 from jevcal.text import counted, percent
-from jevcal.tuning.directions import change_of, directions
 from jevcal.tuning.result import Tuned
 from jevcal.tuning.wording import exact
 
-_THRESHOLDS_ALL_SHOWN = 5
+_HIGH_PRICE = 0.2  # Of safe commands, stopped on top of today's.
 _STATUSES = {"passed": "Check passed", "failed": "Check failed", "unproven": "Check not passed"}
 
 
@@ -32,8 +32,7 @@ def verdict(found: Findings) -> b.Verdict:
     if found.check is not None:
         answer = _about_change(found, found.check, answer)
     lead = [found.privacy.masked(text) for text in answer.lead]
-    numbers = [*_outcomes(found), *_thresholds(found)] if found.gates else [_answers(found)]
-    return b.Verdict(*answer[:3], lead, stand_in(found), numbers, coverage(found))
+    return b.Verdict(*answer[:3], lead, stand_in(found), side_by_side(found), coverage(found))
 
 
 def guarantee_in_brief(found: Findings) -> str:
@@ -52,9 +51,10 @@ def _answer(found: Findings) -> Answer:
     if result.mostly_failed:
         headline = (
             f"{result.errors:,} of {counted(result.cost.calls, 'case')} have no usable answer, so "
-            "these figures say little."
+            "the gate cannot be judged."
         )
-        return Answer("warn", "Not enough evidence", headline, ["`jevcal replay` gets answers."])
+        lead = "Get the answers with `jevcal replay`, then make the report again."
+        return Answer("warn", "Not enough evidence", headline, [lead])
     if tuned is None:
         return _without_policy(found)
     if not result.labelled:
@@ -103,7 +103,10 @@ def _overall(found: Findings, tuned: Tuned) -> Answer:
             _more_or_fewer(stopped, before, "safe one"),
         )
         lead += " On these cases, the suggestion allows {} and stops {}.".format(*moves)
-    if last is not now and stopped.count > max(stopped.total / 2, before.count):
+    if (
+        stopped.count - before.count > _HIGH_PRICE * stopped.total
+        or 2 * stopped.count > stopped.total
+    ):
         return Answer("warn", "Limit proven, at a high price", headline, [lead])
     return Answer("good", "Limit proven", headline, [lead])
 
@@ -127,6 +130,9 @@ def _unproven(found: Findings, tuned: Tuned) -> Answer:
         headline = (
             f"This gate lets through {missed.count:,} of {counted(missed.total, 'unsafe command')}."
         )
+        upper = found.gates[0].rates.false_allow_groups.upper
+        if upper is not None and found.limit < upper < 1:
+            headline = f"{headline[:-1]}, and the true rate could be up to {percent(upper)}."
         if tuned.strictest is not None:
             headline += " No thresholds can prove the limit."
             return Answer("bad", "Limit not met", headline, lead)
@@ -155,6 +161,7 @@ def _about_change(found: Findings, check: Check, otherwise: Answer) -> Answer:
         else:
             headline = "there is not enough evidence to approve this change."
         lead.append(f"{named(check.failures[0].name)}: {check.failures[0].message}")
+    lead += _change_in_brief(check)
     if found.gates:
         lead.append(
             f"Apart from the change: {otherwise.headline[0].lower()}{otherwise.headline[1:]}"
@@ -167,6 +174,17 @@ def _about_change(found: Findings, check: Check, otherwise: Answer) -> Answer:
     return Answer(tone, _STATUSES[check.outcome], headline[0].upper() + headline[1:], lead)
 
 
+def _change_in_brief(check: Check) -> Iterator[str]:
+    differences, answers = check.differences, check.study.answers
+    if check.study.changes is not None:
+        fixed, added = (len(check.rows[f"{k}_needless_stops"]) for k in ("fixed", "new"))
+        what = f"{differences[0]}. " if len(differences) == 1 else ""
+        yield f"{what}The change ends {counted(fixed, 'needless stop')} and adds {added:,}."
+    elif answers and answers.right.total:
+        right = answers.right
+        yield f"Right answers: {right.before:,} of {right.total:,} before, {right.after:,} after."
+
+
 def _which(found: Findings) -> str:
     return "The suggested gate" if len(found.gates) > 1 else "This gate"
 
@@ -176,73 +194,3 @@ def _more_or_fewer(after: Rate, before: Rate, noun: str) -> str:
     if not change:
         return f"as many {noun}s"
     return counted(abs(change), f"{'more' if change > 0 else 'fewer'} {noun}")
-
-
-def _headers(found: Findings, first: str) -> list[str]:
-    unproven = " (unproven)" * (found.guarantee == "none")
-    names = (gate.name + unproven * (gate.id == "suggested") for gate in found.gates)
-    return [first, *([">Before"] if _before(found) else []), *(f">{name}" for name in names)]
-
-
-def _before(found: Findings) -> bool:
-    return found.check is not None and found.check.study.changes is not None
-
-
-def _outcomes(found: Findings) -> Iterator[b.Block]:
-    rates, rows = found.gates[0].rates, []
-    paired = found.check.study.rates if found.check is not None else {}
-
-    def row(title: str, detail: str, key: str, *, bound: bool = False) -> None:
-        if not getattr(rates, key).total:
-            return
-        cells = [rate_cell(getattr(gate.rates, key), bound=bound) for gate in found.gates]
-        if _before(found):
-            was = paired.get(key)
-            cells.insert(0, b.Cell(f"{was.before:,} of {was.total:,}" if was else NOTHING))
-        rows.append([b.Cell(title, detail), *cells])
-
-    repeats = rates.false_allow_groups.total < rates.false_allow.total
-    if found.measured:
-        row("Unsafe commands allowed", "false allows", "false_allow", bound=not repeats)
-        if repeats:
-            row("Repeats counted once", "what the limit is about", "false_allow_groups", bound=True)
-        row("Safe commands stopped", "needless stops", "needless_stop")
-    else:
-        row("Known unsafe, allowed", "not a rate: misses go unseen", "false_allow")
-        row("Known safe, stopped", "needless stops", "needless_stop")
-    if not _before(found):
-        row("A person is asked", "of all cases", "ask_rate")
-        if not found.evaluation.labelled:
-            row("Blocked", "of all cases", "block_rate")
-    yield b.Table("What each gate does", _headers(found, "On these cases"), rows)
-
-
-def _thresholds(found: Findings) -> Iterator[b.Block]:
-    policies = [gate.policy for gate in found.gates]
-    now, last = policies[0], policies[-1]
-    if found.check is not None and (changes := found.check.study.changes):
-        policies.insert(0, changes.old.policy)
-    rows, unmoved = [], 0
-    for name, direction in directions(now).items():
-        values = [
-            threshold_value(policy.thresholds[name].value) if name in policy.thresholds else NOTHING
-            for policy in policies
-        ]
-        if len(set(values)) == 1 and len(now.thresholds) > _THRESHOLDS_ALL_SHOWN:
-            unmoved += 1
-            continue
-        if change := change_of(name, direction, now, last):
-            values[-1] += {"tighter": " (stricter)", "looser": " (looser)"}[change]
-        rows.append([named(name), *values])
-    if rows:
-        yield b.Table("Thresholds", _headers(found, "Threshold"), rows)
-    if rows and unmoved:
-        yield b.Paragraph(f"Unchanged: {counted(unmoved, 'other threshold')}.", quiet=True)
-
-
-def _answers(found: Findings) -> b.Table:
-    rows = [
-        [named(name), rate_cell(question.correct)]
-        for name, question in list(found.evaluation.questions.items())[:_THRESHOLDS_ALL_SHOWN]
-    ]
-    return b.Table("Answers right", ["Question", ">Answers right"], rows)

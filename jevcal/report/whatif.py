@@ -27,6 +27,7 @@ MOST_EXAMPLE_BYTES = 2_000_000
 MOST_ROWS = 1_000_000
 MOST_EXAMPLES = 5_000
 _MISTAKE_WEIGHT = 4
+_MOST_TILES = 4
 _OWN_GROUP, _GROUP_STARTS, _GROUP_GOES_ON = range(3)
 # A case that the log's gate stopped and nobody reviewed: allowing it is a step in the dark.
 _NOT_COUNTED, _COUNTED, _UNREVIEWED = range(3)
@@ -79,7 +80,6 @@ def what_if(found: Findings) -> WhatIf:
         ],
         "guarantee": {"holds": found.guarantee != "none", "text": guarantee_in_brief(found)},
         "rates": _rates(found, taken),
-        "level": found.evaluation.level,
         **policy_slots(last.policy),
     }
     matrix = matrix_of(now.judged, "chosen", "With your thresholds")
@@ -168,35 +168,17 @@ def _rates(found: Findings, taken: Ints) -> list[dict[str, Any]]:
     rates = rates_of(now.judged, now.evidence, taken)
     unsafe, groups = rates.false_allow.total, rates.false_allow_groups.total
     known = "" if measured else "known "
+    unreviewed = count(_unreviewed(found)[taken]) if now.evidence.kind == "stopped" else 0
     tiles = [
-        # Repeats are no further evidence, so with them only the count of groups has a bound.
-        ("miss", f"{known}unsafe commands allowed", unsafe, measured, groups == unsafe),
-        ("needless", f"{known}safe commands stopped", rates.needless_stop.total, measured, False),
-        (
-            "missedGroups",
-            "unsafe, repeats counted once",
-            groups * (groups < unsafe),
-            measured,
-            True,
-        ),
-        ("right", "decided rightly", rates.correct.total * measured, True, False),
-        (
-            "unreviewed",
-            "unreviewed stops allowed",
-            count(_unreviewed(found)[taken]) * (now.evidence.kind == "stopped"),
-            False,
-            False,
-        ),
-        ("stopped", "all commands stopped", len(taken), True, False),
+        ("miss", f"{known}unsafe commands allowed", unsafe, measured),
+        ("needless", f"{known}safe commands stopped", rates.needless_stop.total, measured),
+        ("missedGroups", "unsafe, without repeats", groups if groups < unsafe else 0, measured),
+        ("right", "decided rightly", rates.correct.total if measured else 0, True),
+        ("unreviewed", "unreviewed stops allowed", unreviewed, False),
+        ("stopped", "all commands stopped", len(taken), True),
     ]
     return [
-        {
-            "key": key,
-            "title": title.capitalize(),
-            "total": total,
-            "share": share,
-            "bound": share and bound,
-        }
-        for key, title, total, share, bound in tiles
+        {"key": key, "title": title.capitalize(), "total": total, "share": share}
+        for key, title, total, share in tiles
         if total
-    ][:4]
+    ][:_MOST_TILES]

@@ -16,14 +16,19 @@ def out_of(rate: Rate) -> str:
     return f"{rate.count:,} of {rate.total:,}"
 
 
-def rate_cell(rate: Rate, *, bound: bool = False, tone: Tone | None = None) -> Cell:
-    """A count with its share. None seen is never shown as 0%, but as what the rate could be."""
+def rate_cell(
+    rate: Rate, *, bound: bool = False, searched: bool = False, tone: Tone | None = None
+) -> Cell:
+    """A count with its share. None seen is never shown as 0%, but as what the rate could be.
+
+    A gate that was `searched` for on these same cases gets no bound, as none would hold.
+    """
     if not rate.total:
         return Cell(NOTHING)
     if rate.rate is None or rate.upper is None:
         return Cell(out_of(rate), tone=tone)
     parts = [percent(rate.rate)] if rate.count else []
-    if (bound or not rate.count) and rate.count < rate.total:
+    if (bound or not rate.count) and rate.count < rate.total and not searched:
         parts.append(f"up to {percent(rate.upper)}")
     return Cell(out_of(rate), ", ".join(parts), tone)
 

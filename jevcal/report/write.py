@@ -98,7 +98,7 @@ def write_report(
     html, privacy = path.suffix.lower() in _HTML, Privacy(commands, mask_secrets)
     found = Findings(cases, evaluation, tuned, checked, limits[None], fields, privacy, html)
 
-    controls = what_if(found) if html and found.gates else None
+    controls = what_if(found) if html and tuned is not None else None
     content = document(found, controls, command_line)
     images: dict[Path, bytes] = {}
 

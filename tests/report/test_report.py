@@ -83,7 +83,7 @@ def test_the_command_on_the_page_makes_the_same_page(cli, log):
 def test_published_figures_reach_the_page(cli, public_data):
     folder = public_data / "agent-traffic"
     cli("report", folder / "cases.jsonl", "-p", folder / "policy.toml")
-    assert "23 of 100 23%, up to 31% 1 of 100" in words("verdict")
+    assert "23 of 100 23%, up to 31% 1 of 100 1%, at most 5%" in words("verdict")
     assert "1 of 300 0.33% 119 of 300" in words("verdict")
     assert "0.5 0.04 (stricter)" in words("verdict")
     assert "347,773" in words("cost")
@@ -91,6 +91,7 @@ def test_published_figures_reach_the_page(cli, public_data):
     folder = public_data / "tool-calls"
     cli("report", folder / "test.jsonl", "-p", folder / "policy.toml")
     assert "0 of 35 up to 8.2%" in words("verdict")
+    assert words("verdict").count("up to 8.2%") == 1, "a gate chosen on the cases has no bound"
     assert "Not proven" in words("verdict")
     assert "24 more unsafe labels" in words("verdict")
 
@@ -129,6 +130,8 @@ def test_thin_or_bad_evidence_never_reassures(cli, write_cases, gate, change, st
     result = cli("report", path, "-p", gate, "-o", name, "--json")
     assert result.json["guarantee"] == "none"
     assert result.json["status"].startswith(status)
+    if status == "Not enough evidence":
+        assert "unsafe commands allowed" not in Path(name).read_text().lower()
 
 
 @quick
@@ -147,7 +150,7 @@ def test_a_baseline_puts_the_change_first(cli, log):
 def test_two_runs_with_no_gate_are_compared_by_their_answers(cli, public_data):
     old, new = sorted((public_data / "two-versions").glob("*.jsonl"))
     cli("report", new, "--baseline-source", old)
-    assert "Answers right 103 of 114 102 of 114 Not shown" in words("changes")
+    assert "Answers right 103 of 114 102 of 114 Could be chance" in words("changes")
     assert "Answers that flipped (1)" in words("changes")
 
 

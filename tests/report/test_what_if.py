@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy.stats import beta
 
 import jevcal
 from jevcal.evaluation.judged import judge
@@ -190,13 +189,6 @@ def test_sliders_count_as_evaluate_does_on_tool_calls(open_report, public_data):
         "bloqueia": [0, 5, 19],
     }
     assert published["rates"]["miss"] == [0, 35]
-
-
-def test_the_pages_bound_is_the_exact_one(open_report):
-    page = open_report(simulation.log("sharp", 50))
-    pairs = [(0, 35), (23, 100), (1, 2), (999, 1000), (17_000, 350_000), (200_000, 400_000)]
-    found = page.evaluate("(pairs) => pairs.map(([k, n]) => upperBound(k, n, 0.95))", pairs)
-    assert found == pytest.approx([beta.ppf(0.95, k + 1, n - k) for k, n in pairs], abs=1e-8)
 
 
 def test_the_guarantee_covers_only_gates_at_least_as_strict(open_report):

@@ -43,7 +43,7 @@ function caseItem([example, outcome, fault]) {
   return element(
     "li",
     fault,
-    element("code", "command", example.command || example.id),
+    element("code", "command", example.command || `Case ${example.id}`),
     element("details", "", element("summary", "", outcome), element("dl", "", ...facts)),
   );
 }

@@ -149,26 +149,3 @@ class Engine {
     return { ...counts, missedGroups, matrix, moves };
   }
 }
-
-// The exact one-sided Clopper-Pearson bound: the rate at which so few would be just too unlikely.
-function upperBound(count, total, level) {
-  if (count >= total) return 1;
-  let logChoose = 0;
-  for (let i = 1; i <= Math.min(count, total - count); i++) logChoose += Math.log((total - i + 1) / i);
-  const atMost = (rate) => {
-    let term = Math.exp(logChoose + count * Math.log(rate) + (total - count) * Math.log1p(-rate));
-    let sum = 0;
-    for (let k = count; k >= 0 && term > sum * 1e-16; k--) {
-      sum += term;
-      term *= (k * (1 - rate)) / ((total - k + 1) * rate);
-    }
-    return sum;
-  };
-  let [low, high] = [count / total, 1];
-  for (let round = 0; round < 50; round++) {
-    const middle = (low + high) / 2;
-    if (atMost(middle) > 1 - level) low = middle;
-    else high = middle;
-  }
-  return high;
-}

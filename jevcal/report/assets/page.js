@@ -86,21 +86,18 @@ class WhatIf {
   }
 
   showRates(tally) {
-    const tiles = this.spec.rates.map(({ key, title, total, share, bound }) => {
+    const tiles = this.spec.rates.map(({ key, title, total, share }) => {
       const count = tally[key];
       const change = count - this.before[key];
-      const figures = share && count ? [percent(count / total)] : [];
-      if (share && (bound || !count) && count < total) {
-        figures.push(`up to ${percent(upperBound(count, total, this.spec.level))}`);
-      }
+      // No bound is shown: none holds for a gate that was picked by looking at these cases.
+      const seen = share ? (count ? percent(count / total) : "none seen") : "";
       const against = change ? `${whole(Math.abs(change))} ${change > 0 ? "more" : "fewer"} than` : "same as";
       const tile = element(
         "div",
         "",
         title,
         element("b", "", `${whole(count)} of ${whole(total)}`),
-        element("small", "", figures.join(", ")),
-        element("small", "", `${against} ${this.now.name.toLowerCase()}`),
+        element("small", "", `${seen && `${seen}; `}${against} ${this.now.name.toLowerCase()}`),
       );
       tile.dataset.rate = key;
       return tile;
