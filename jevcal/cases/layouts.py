@@ -66,7 +66,9 @@ def own_field(key: str) -> Keys | None:
     if name not in FIELDS or (dot and not (rest and name in ("answers", *JSON_COLUMNS))):
         return None
     # Ids are the user's own, unless the whole header was put in another letter case.
-    return split_field(name + dot + (rest if root == root.lower() else rest.lower()))
+    return split_field(
+        name + dot + (rest if root == root.lower() else rest.lower().replace(" ", "_"))
+    )
 
 
 def is_known_field(key: str) -> bool:

@@ -52,8 +52,9 @@ def projection(container: Container, layout: Layout, keys: Collection[str]) -> s
     raw = ", ".join(f'{record.text(name)} AS "{name}"' for name in FIELDS)
     tidy = ", ".join(f'{_tidied(name, container.tabular)} AS "{name}"' for name in FIELDS)
     final = {name: f'"{name}"' for name in COLUMNS} | {"id": _ID, "answers": _ANSWER_MAP}
+    problems = ["problem", *[_NO_CASE] * container.tabular, _FIELD_PROBLEM]
     # Each layer is a subquery, so that the record is parsed once for all its fields.
-    return f"""SELECT {", ".join(final.values())}, coalesce(problem, {_FIELD_PROBLEM}) FROM (
+    return f"""SELECT {", ".join(final.values())}, coalesce({", ".join(problems)}) FROM (
         SELECT {tidy}, extra, problem FROM (
             SELECT {raw}, {record.extra()} AS extra, {_WIDTH_PROBLEM} AS problem FROM (
                 SELECT *, {record.sampled_values()} AS sampled FROM (
@@ -242,6 +243,9 @@ _FIELD_PROBLEM = "CASE {} END".format(
         ]
     )
 )
+_NO_CASE = """CASE WHEN label IS NULL
+        AND regexp_full_match(lower(coalesce(command, id)), '(grand |sub)?totals?:?|```.*')
+    THEN 'the row "' || coalesce(command, id) || '" is not a case' END"""
 # Answers that are no object leave the case without any, which makes it an error case.
 _ANSWER_MAP = """CASE WHEN starts_with(answers, '{') AND json_valid(answers)
     THEN from_json(answers, '"MAP(VARCHAR, VARCHAR)"') END"""

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -119,7 +119,12 @@ class _QuotingError(InputError):
 def _reader(path: Path, name: str, separator: str, strict: bool = True) -> Iterator[Any]:
     with open_text(path, name, "") as file:
         lines = iter(partial(file.readline, MAX_RECORD_BYTES + 1), "")
-        yield csv.reader(lines, delimiter=separator, strict=strict)
+        first = next(lines, "")
+        # A space after each separator is a typist's. Otherwise it may be part of a command.
+        spaced = first.count(separator) == first.count(separator + " ") > 1
+        yield csv.reader(
+            chain([first], lines), delimiter=separator, strict=strict, skipinitialspace=spaced
+        )
 
 
 def _rows(

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from jevcal.cases import times
 from jevcal.cases.database import fresh_name, literal
 from jevcal.cases.fields import COLUMN_LIST
+from jevcal.cases.numbers import number_sql
 from jevcal.cases.values import NATIVE_JSON, flattened, selector
 from jevcal.columns import Bools, Coded, Floats, Ints
 from jevcal.errors import InputError
@@ -75,8 +76,8 @@ class Cases:
         return self._columns[field]
 
     def numbers(self, field: str) -> Floats:
-        text = f"""replace(trim({selector(field)[0]}, '" '), ',', '.')"""
-        numbers = self._array(f"try_cast({text} AS DOUBLE)", np.float64, np.nan)
+        expression = number_sql(self.connection, self.sql, selector(field)[0])
+        numbers = self._array(expression, np.float64, np.nan)
         return np.where(np.isfinite(numbers), numbers, np.nan)
 
     def times(self) -> Floats:

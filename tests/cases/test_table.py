@@ -28,6 +28,23 @@ def test_taking_rows_keeps_their_order_ids_and_places(write_cases):
     assert cases.take([]).column("label").counts() == {}
 
 
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        (["1,212", "340"], [1212, 340]),
+        (["1.212", "340"], [1212, 340]),
+        (["1\u00a0212 ms", "340ms"], [1212, 340]),
+        (["1,212.5", "3.25"], [1212.5, 3.25]),
+        (["1.212,5", "3,25"], [1212.5, 3.25]),
+        (["231,425", "99,5"], [231.425, 99.5]),
+        ([231.425, 340.125], [231.425, 340.125]),
+    ],
+)
+def test_spellings_of_a_number(written, meant):
+    cases = load_cases([{"command": "ls", "latency_ms": value} for value in written])
+    assert cases.numbers("latency_ms").tolist() == meant
+
+
 def test_field_names_are_never_sql():
     name = "x'); DROP TABLE cases; --\"/~"
     cases = load_cases([{"command": "ls", name: 1, "facts": {name: 2}, "answers": {name: 0.5}}])

@@ -61,6 +61,8 @@ FORMS = {
     "other booleans": delimited([HEADER, *ROWS])
     .replace(",true,", ",Sim,")
     .replace("false", "FALSE"),
+    "typed with spaces": delimited([HEADER, *ROWS], ", "),
+    "header in words": delimited([[name.replace("_", " ").title() for name in HEADER], *ROWS]),
     "trailing separator": delimited([[*row, ""] for row in [HEADER, *ROWS]]),
     "short rows": delimited([HEADER, *ROWS[:2], ROWS[2][:-1]]),
     "mixed line ends": delimited([HEADER, ROWS[0]], end="\r\n") + delimited(ROWS[1:]),
@@ -135,6 +137,7 @@ def test_guarded_text_returns_unchanged(command, tmp_path):
         ("a.csv", b'id,command\n1,"ls\n2,pwd\n', "line 2: .*quote"),
         ("a.csv", "id,command\n1,ação\n".encode("cp1252"), "not UTF-8"),
         ("a.csv", b"id,command\n", "holds no cases"),
+        ("a.csv", b"id,command,latency_ms\n1,ls,5\nTotal,,5\n", "line 3: .*Total.* not a case"),
         ("a.xlsx", b"id,command\n", "not an xlsx workbook"),
         ("a.parquet", b"id,command\n", "Cannot read a.parquet"),
     ],
