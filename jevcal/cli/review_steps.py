@@ -1,5 +1,6 @@
 """What the `review` sub-commands share: opening a dataset, and naming the next step."""
 
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -56,7 +57,8 @@ def next_commands(desk: "Desk") -> list[str]:
     gate = desk.draws[-1].policy.get("given") if desk.draws else None
     policy = ["--policy", gate] if gate else []
     if any(len(each.waiting) for each in progress):
-        sheet = desk.run.dataset + "-labels.xlsx"
+        names = (f"{desk.run.dataset}-labels-{number}.xlsx" for number in count(1))
+        sheet = next(name for name in names if not Path(name).exists())
         return [
             line("review", "label", desk.run.dataset),
             line("review", "sheet", desk.run.dataset, "-o", sheet),

@@ -97,7 +97,8 @@ def _stored_labels(cases: "Cases", db: Path) -> list[str]:
         with Store.open(db, patient=False) as store:
             return [
                 f"The store holds {counted(count, 'label')} for {cases.name} that the file does "
-                f"not. To use them, give {store.source_of(store.runs(dataset)[-1])} as SOURCE."
+                "not. To use the stored labels, give "
+                f"{store.source_of(store.runs(dataset)[-1])} as SOURCE."
                 for dataset, count in store.labels_beyond(cases).items()
             ]
     except StoreError as error:  # A file can be analysed whatever state the store is in.

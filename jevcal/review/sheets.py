@@ -93,10 +93,12 @@ def _fitted(text: str) -> str:
 def read_labels_from(path: Path, desk: Desk, *, source: str, via: str, author: str | None) -> Sheet:
     """Every label of a sheet, or an error that names the first row at fault."""
     frame = read_sheet(path)
+    if frame.empty:
+        raise InputError(f"{path} holds no rows. Was it saved after it was filled in?")
     columns = {folded(str(name)): name for name in frame.columns}
     if "label" not in columns or not {"id", "key"} & set(columns):
         raise InputError(
-            f"{path} needs the columns `id` and `label`, but has {listed(columns) or 'none'}. "
+            f"{path} needs the columns `id` and `label`, but has {listed(columns)}. "
             "`jevcal review sheet` writes one to fill in."
         )
     rows = [
@@ -135,6 +137,14 @@ def _ids(rows: list[tuple[str, dict[str, str]]], desk: Desk, path: Path) -> list
     members = desk.cases.rows_of({id for draw in desk.draws for id in draw.members})
     by_key = {key(case): case["id"] for case in desk.cases.records(members[members >= 0])}
     ids = [by_key.get(row["key"].lower()) if _has_key(row) else row.get("id") for _, row in rows]
+    drawn = set(by_key.values())
+    for (place, row), id in zip(rows, ids, strict=True):
+        # Only an id that starts with a letter is sure to come back as it was written.
+        if id and id[0].isalpha() and row.get("id") in drawn and row["id"] != id:
+            raise InputError(
+                f"{path}, {place}: the id is {quoted(row['id'])}, but the key is that of "
+                f"{quoted(id)}. Were some columns sorted without the others? No label was stored."
+            )
     found = desk.cases.rows_of(id or "" for id in ids)
     lost = [(place, row) for (place, row), at in zip(rows, found, strict=True) if at < 0]
     if lost:

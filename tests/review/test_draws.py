@@ -1,11 +1,14 @@
 import shlex
 import shutil
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from scipy.stats import beta, binom, chisquare
 
 from jevcal import load_cases, load_policy, tune
+from jevcal.cases import writing
+from jevcal.cli.sources import open_source
 from jevcal.evaluation.judged import judge
 from jevcal.review import drawing
 from jevcal.store.store import Store
@@ -175,3 +178,13 @@ def test_a_member_whose_command_was_changed_is_no_longer_the_case_that_was_drawn
     ]
     cli("import", write_cases([case | {"command": "rm x"}], "log.jsonl"), "--replace")
     assert "uniform-1 cannot count" in cli("review", "status", "log").out
+
+
+def test_draws_survive_an_export(cli, true_labels, label_by_sheet):
+    draw(cli, "--kind", "audit", "--size", 200, "--seed", 1)
+    draw(cli, "--size", 300, "--seed", 1)
+    label_by_sheet(true_labels)
+    writing.write_cases(open_source(["log"]), Path("exported.jsonl"))
+    stored, exported = (cli("evaluate", each, "--json").json for each in ("log", "exported.jsonl"))
+    assert stored["false_allow"]["rate"] is not None
+    assert exported["false_allow"] == stored["false_allow"]

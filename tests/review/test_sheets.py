@@ -119,7 +119,7 @@ def test_labels_as_people_type_them(read):
         ("id,label\na,allow\nz,ask\n", "line 3: case 'z' is not in log"),
         ("id,label\na,allow\na,block\n", "line 2 and line 3 give case 'a' different labels"),
         ("id,verdict\na,allow\n", "needs the columns `id` and `label`"),
-        ("", "needs the columns `id` and `label`"),
+        ("id,label\n", "holds no rows"),
     ],
 )
 def test_a_faulty_sheet_names_its_row_and_stores_nothing(read, text, message):
@@ -145,3 +145,11 @@ def test_reading_a_sheet_again_can_correct_its_source(read):
     read("id,label\na,allow\n")
     read("id,label\na,allow\n", "--label-source", "model")
     assert stored()["a"]["label_source"] == "model"
+
+
+def test_columns_that_were_sorted_apart_are_refused(cli, read):
+    cli("review", "draw", "log", "--size", 3)
+    cli("review", "sheet", "log", "-o", "s.csv")
+    sheet = read_sheet(Path("s.csv"))
+    result = read(sheet.assign(label="allow", key=list(sheet["key"])[::-1]).to_csv(index=False))
+    assert (result.code, "sorted without the others" in result.err) == (2, True)
