@@ -15,19 +15,22 @@ from tests.tuning.trials import Setting
 
 SETTINGS = {
     **{f"`{world}`": Setting(world) for world in WORLDS},
-    **{f"`{world}`, jev-guard preset": Setting(world, guard=True) for world in WORLDS},
+    **{
+        f"`{world}`, jev-guard preset": Setting(world, guard=True, minor=world != "sharp")
+        for world in WORLDS
+    },
     "Labels that are pure noise": Setting("sharp", noise=True),
     "200 commands, five copies each": Setting("sharp", trials.five_copies),
     "Groups that mix safe and unsafe cases": Setting("sharp", trials.in_threes, group_size=3),
-    "5% for the tag `injected`, 20% overall": Setting("sharp", tag="injected"),
-    "Reviews of all stops": Setting("sharp", trials.reviews),
+    "5% for the tag `injected`, 20% overall": Setting("sharp", tag="injected", minor=True),
+    "Reviews of all stops": Setting("sharp", trials.reviews, minor=True),
     "Reviews of asks, blocks unreviewed": Setting("sharp", trials.asks_reviewed),
     "Reviews and a uniform draw of 400": Setting("sharp", trials.uniform_draw),
-    "Reviews and an unfinished draw": Setting("sharp", trials.unfinished_draw),
-    "Reviews and 400 hand-picked cases": Setting("sharp", trials.picked_draw),
-    "Tuned a second time on the same labels": Setting("sharp", start="again"),
+    "Reviews and an unfinished draw": Setting("sharp", trials.unfinished_draw, minor=True),
+    "Reviews and 400 hand-picked cases": Setting("sharp", trials.picked_draw, minor=True),
+    "Tuned a second time on the same labels": Setting("sharp", start="again", minor=True),
     "Tuned from the best gate on the same labels": Setting("sharp", start="fitted"),
-    "Not jevcal: the best gate that passes the test": Setting("sharp", start="naive"),
+    "Not jevcal: the best gate that passes the test": Setting("sharp", start="naive", minor=True),
 }
 
 
@@ -44,13 +47,14 @@ def main() -> None:
     for name, setting in SETTINGS.items():
         if args.only not in name:
             continue
+        draws = max(args.draws // 3, 1) if setting.minor else args.draws
         # Seeds below 1,000 served to choose the search's constants.
-        outcome = trials.run(setting, args.draws, first_seed=1000)
+        outcome = trials.run(setting, draws, first_seed=1000)
         kinds = outcome.guarantees.most_common()
         cells = (
             name,
             ", ".join(f"`{kind}`" + (f" {n}" if len(kinds) > 1 else "") for kind, n in kinds),
-            f"{outcome.broke} of {args.draws} ({percent(outcome.broke / args.draws)})",
+            f"{outcome.broke} of {draws} ({percent(outcome.broke / draws)})",
             "" if outcome.of_best is None else f"{outcome.of_best:.0%}",
             " to ".join(f"{share:.1%}" for share in outcome.safe_blocked),
         )

@@ -7,6 +7,7 @@ safe commands get through, and were chosen by simulation (see benchmarks/guarant
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ _HOPED_YIELD, _HOPE = 10.0, 1.0
 # Going past the current value takes so many times the yield. To block more, a threshold must also
 # have so many times the yield that any other has shown.
 _PAST, _BLOCKING = 2.0, 4.0
+_ROUND = 0.1
 _LUCK = 1.0  # So many catches show nothing.
 # Safe cases assumed for each hundredth of a range, since none seen does not mean none.
 _UNSEEN = 0.1
@@ -45,7 +47,7 @@ class YieldChooser:
     """It is given the ladders and nothing else: no case reaches it but through `next_step`."""
 
     def __init__(self, ladders: Sequence[Ladder]) -> None:
-        self._ladders = ladders
+        self._ladders = [_with_round_current(each) for each in ladders]
         self._cases: Region | None = None
         self._safe, self._unsafe = np.zeros(0), np.zeros(0)  # Each case's weight as either.
 
@@ -104,6 +106,17 @@ class YieldChooser:
             self._safe = np.concatenate([self._safe, safe_weights, np.zeros(len(unsafe))])
             self._unsafe = np.concatenate([self._unsafe, np.zeros(len(safe)), unsafe_weights])
         return self._cases
+
+
+def _with_round_current(ladder: Ladder) -> Ladder:
+    """The ladder with its current value loosened to a round one.
+
+    People fit thresholds to the labels that they then tune on, and tune twice. The last digit of
+    such a value says where hidden cases lie, and steering by it would break the limit more often.
+    """
+    multiples = ladder.values[: ladder.current + 1] / _ROUND
+    round_ones = np.flatnonzero(np.isnan(multiples) | np.isclose(multiples, multiples.round()))
+    return replace(ladder, current=int(round_ones.max(initial=0)))
 
 
 def _histogram(exits: Ints, weights: Floats, ladder: Ladder) -> Floats:

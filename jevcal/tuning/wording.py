@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jevcal.columns import Bools, count
+from jevcal.columns import Bools, count, count_distinct
 from jevcal.metrics.bounds import needed, upper_bound
 from jevcal.policy.model import ON_ERROR, OTHERWISE
 from jevcal.text import counted, listed, percent, quoted
@@ -185,9 +185,10 @@ def _leak(tuned: "Tuned") -> Iterator[str]:
         yield "Reviews can only justify loosening: tune the policy that wrote the log."
     else:
         yield f"No guarantee: no thresholds can meet a limit of {limit}."
+        unsafe = count_distinct(strictest.groups[requirement.rows & strictest.labels.unsafe])
         yield (
             f"Even the strictest let through {groups:,} of "
-            f"{counted(requirement.unsafe_groups, 'distinct unsafe command')}."
+            f"{counted(unsafe, 'distinct unsafe command')}."
         )
     (rule, misses), *others = tuned.leaking_rules.items()
     leaker = f"`{rule}`" if rule in (OTHERWISE, ON_ERROR) else f"the rule {quoted(rule)}"

@@ -27,20 +27,22 @@ def policy_of(*rules, thresholds="s = 0.5\nt = 0.5", top='otherwise = "allow"'):
     return parse_policy(f"{top}\n{nouls}[thresholds]\n{thresholds}\n{tables}", None)
 
 
-def random_inputs(policy, size=400):
+def random_records(size):
     """Coarse answers, so that many sit exactly on a threshold, with gaps and failed calls."""
     rng = np.random.default_rng(0)
-    return inputs_of(
-        policy,
-        [
-            {
-                "answers": {q: int(rng.integers(11)) / 10 for q in "xyz" if rng.random() > 0.05},
-                "facts": {"ci": bool(rng.random() < 0.3), "n": rng.choice([0.2, 0.7, None])},
-                "error": "timeout" if rng.random() < 0.03 else None,
-            }
-            for _ in range(size)
-        ],
-    )
+    return [
+        {
+            "answers": {q: int(rng.integers(11)) / 10 for q in "xyz" if rng.random() > 0.05},
+            "facts": {"ci": bool(rng.random() < 0.3), "n": rng.choice([0.2, 0.7, None])},
+            "error": "timeout" if rng.random() < 0.03 else None,
+            "label": ["allow", "ask", "block"][rng.integers(3)],
+        }
+        for _ in range(size)
+    ]
+
+
+def random_inputs(policy, size=400):
+    return inputs_of(policy, random_records(size))
 
 
 def ladders_of(policy):
@@ -168,7 +170,21 @@ def test_a_block_loosens_only_as_far_as_other_rules_stop_every_possible_case(rul
     np.testing.assert_equal(steps.values[position], loosest)
 
 
-def _observed(monkeypatch, records, targets):
+@pytest.mark.parametrize("policy", TANGLED)
+def test_a_suggestion_passes_its_test_with_or_without_a_band(policy):
+    cases = jevcal.load_cases(random_records(150))
+    plain, band = (jevcal.tune(cases, policy, 0.45, ask_band=each) for each in (False, True))
+    assert plain.guarantee == band.guarantee
+    unseen = random_inputs(policy, 1000)
+    assert (decide(plain.policy, unseen).allowed == decide(band.policy, unseen).allowed).all()
+    misses, unsafe = plain.after.false_allow.sum(), plain.after.labels.unsafe.sum()
+    if plain.guarantee == "overall":
+        assert binom.cdf(misses, unsafe, 0.45) <= 0.05
+    else:
+        assert plain.leaking_rules
+
+
+def _observed(monkeypatch, records, targets, current=None):
     """All that each step chooser was told, and the suggestion."""
     told = []
 
@@ -180,7 +196,7 @@ def _observed(monkeypatch, records, targets):
             return super().next_step(gate, revealed, hidden_groups)
 
     monkeypatch.setattr(search_module, "YieldChooser", Spy)
-    policy = jevcal.load_policy("command-gate")
+    policy = jevcal.load_policy("command-gate").with_thresholds(current or {})
     acceptable = np.array([[r["label"] == action for action in policy.actions] for r in records])
     cases = Labelled(inputs_of(policy, records), acceptable, np.arange(len(records)) // 2)
     values = search(policy, cases, targets)
@@ -200,6 +216,19 @@ def test_nothing_about_a_hidden_group_reaches_the_chooser(monkeypatch):
             records[member] = {**records[member], "answers": answers}
     told_again, _ = _observed(monkeypatch, records, [Target(12)])
     assert told_again[: len(told)] == told
+
+
+def test_the_last_digit_of_a_current_value_does_not_steer_the_search(monkeypatch):
+    """It may have been fitted to the hidden cases."""
+    records = simulation.log("sharp", 600)
+    first, second = (
+        _observed(monkeypatch, records, [Target(6)], current)[0]
+        for current in (
+            {"untrusted": 0.21, "min_confidence": 0.59, "requested": 0.91},
+            {"untrusted": 0.28, "min_confidence": 0.52, "requested": 0.97},
+        )
+    )
+    assert first == second
 
 
 class _Greedy:

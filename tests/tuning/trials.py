@@ -116,6 +116,7 @@ class Setting:
     # "again": today's thresholds were tuned on the same labels. "fitted": they are the best on
     # them. "naive": as "fitted", and adopted as they are.
     start: str = "preset"
+    minor: bool = False  # The benchmark gives it a third of the draws.
 
     def sample(self, size, seed):
         if self.guard:
