@@ -15,7 +15,7 @@ def command(
     runs: Annotated[
         list[str],
         typer.Argument(
-            metavar="RUN...",
+            metavar="RUN",
             help="Each a file, folder or DATASET@RUN. A DATASET alone stands for all its runs.",
             show_default=False,
         ),

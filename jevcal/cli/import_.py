@@ -30,7 +30,7 @@ def command(
     files: Annotated[
         list[str],
         typer.Argument(
-            metavar="FILE...",
+            metavar="FILE",
             help="Files, folders or globs, or builtin:commands.",
             show_default=False,
         ),

@@ -10,7 +10,7 @@ _READING = "Reading cases"
 Source = Annotated[
     list[str],
     typer.Argument(
-        metavar="SOURCE...",
+        metavar="SOURCE",
         help="Files, folders or globs; a stored DATASET or DATASET@RUN; or builtin:commands.",
         show_default=False,
     ),
