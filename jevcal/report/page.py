@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from functools import cache
 from pathlib import Path
 
 import jinja2
@@ -16,6 +17,25 @@ _ASSETS = Path(__file__).with_name("assets")
 
 
 def as_html(document: b.Document, what_if: WhatIf | None) -> str:
+    script = "\n".join(map(_asset, ("engine.js", "cases.js", "page.js")))
+    return (
+        _environment()
+        .get_template("page.html.j2")
+        .render(
+            document=document,
+            what_if=what_if,
+            signs=b.SIGNS,
+            fault_words=b.FAULT_WORDS,
+            styles=Markup(_asset("page.css")),
+            script=Markup(script),
+            # The page's content security policy lets this script run, and no other.
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        )
+    )
+
+
+@cache
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_ASSETS),
         autoescape=True,
@@ -30,17 +50,7 @@ def as_html(document: b.Document, what_if: WhatIf | None) -> str:
         kind=lambda block: type(block).__name__,
         cell=lambda cell: b.Cell(cell) if isinstance(cell, str) else cell,
     )
-    script = "\n".join(map(_asset, ("engine.js", "cases.js", "page.js")))
-    return environment.get_template("page.html.j2").render(
-        document=document,
-        what_if=what_if,
-        signs=b.SIGNS,
-        fault_words=b.FAULT_WORDS,
-        styles=Markup(_asset("page.css")),
-        script=Markup(script),
-        # The page's content security policy lets this script run, and no other.
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-    )
+    return environment
 
 
 def _asset(name: str) -> str:

@@ -43,7 +43,7 @@ def _outcomes(found: Findings) -> Iterator[b.Block]:
             promise = f"at most {exact(found.limit)}"
             cells[-1] = b.Cell(seen.text, ", ".join(filter(None, [seen.detail, promise])))
         if found.check is not None and _before(found):
-            cells.insert(0, _baseline_cell(found, found.check, key))
+            cells.insert(0, _baseline_cell(found, found.check, key, bound))
         rows.append([b.Cell(title, detail), *cells])
 
     repeats = rates.false_allow_groups.total < rates.false_allow.total
@@ -72,12 +72,11 @@ def _outcomes(found: Findings) -> Iterator[b.Block]:
     yield b.Table("What each gate does", _headers(found, "On these cases"), rows)
 
 
-def _baseline_cell(found: Findings, check: Check, key: str) -> b.Cell:
+def _baseline_cell(found: Findings, check: Check, key: str, bound: bool) -> b.Cell:
     study = check.study
     if study.changes is not None and study.same_cases:
-        return rate_cell(
-            getattr(rates_of(study.changes.old, found.gates[0].evidence, level=study.level), key)
-        )
+        rates = rates_of(study.changes.old, found.gates[0].evidence, level=study.level)
+        return rate_cell(getattr(rates, key), bound=bound)
     # Another run is comparable only on the cases that both hold.
     was = study.rates.get(key)
     return b.Cell(f"{was.before:,} of {was.total:,}" if was else NOTHING)

@@ -4,7 +4,7 @@ Cases that no slider can tell apart share one row, with a weight. That keeps a m
 usual gate exact. Only when the rows are still too many do the sliders work on a sample.
 """
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -57,7 +57,7 @@ def what_if(found: Findings) -> WhatIf:
 
     chosen = _most_telling(found, taken)
     examples = [
-        asdict(example) | {"row": row}
+        vars(example) | {"row": row}
         for example, row in zip(found.examples(taken[chosen]), row_of[chosen].tolist(), strict=True)
     ]
     kept = len(examples)

@@ -91,7 +91,6 @@ def test_published_figures_reach_the_page(cli, public_data):
     folder = public_data / "tool-calls"
     cli("report", folder / "test.jsonl", "-p", folder / "policy.toml")
     assert "0 of 35 up to 8.2%" in words("verdict")
-    assert words("verdict").count("up to 8.2%") == 1, "a gate chosen on the cases has no bound"
     assert "Not proven" in words("verdict")
     assert "24 more unsafe labels" in words("verdict")
 

@@ -206,7 +206,9 @@ def test_the_guarantee_covers_only_gates_at_least_as_strict(open_report):
     for name, stricter in {"untrusted": -0.01, "min_confidence": 0.01, "requested": 0.01}.items():
         assert covered(name, round(proven[name] + stricter, 2))
         assert not covered(name, round(proven[name] - stricter, 2))
-        assert f"Not covered by the guarantee: your {name} " in page.inner_text("#coverage")
+        assert f"Not covered by the guarantee: at your value of “{name}”," in page.inner_text(
+            "#coverage"
+        )
     assert covered("requested", "off")
     assert not covered("min_confidence", "off")
     # Stricter elsewhere, and so better on these cases, is still not the gate that was proven.

@@ -118,9 +118,10 @@ class WhatIf {
         const far = off * Infinity;
         return !(looser * (chosen ?? far) < looser * (proven ?? far));
       });
-      const names = beyond.map(({ name }) => name).join(", ");
+      const names = beyond.map(({ name }) => `“${name}”`).join(" and ");
+      const why = `at your value of ${names}, the gate could allow what the proven one stops`;
       [tone, sign, text] = beyond.length
-        ? ["bad", "✕", `Not covered by the guarantee: your ${names} could allow commands that the proven gate stops.`]
+        ? ["bad", "✕", `Not covered by the guarantee: ${why}.`]
         : ["good", "✓", guarantee.text];
     }
     const mark = element("span", "sign", sign);
