@@ -1,5 +1,6 @@
 """The list of commands, and how failures reach the user."""
 
+import io
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -62,6 +63,8 @@ def build(only: str | None = None) -> typer.Typer:
 def run(arguments: list[str] | None = None) -> None:
     """Run one command, and exit with its code."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Commands may hold what the locale cannot show.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         build(only=next(iter(arguments), None))(arguments, prog_name="jevcal")
     except JevcalError as error:
