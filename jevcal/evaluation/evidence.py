@@ -25,6 +25,8 @@ _CLEARLY = 0.01  # The chance below which a gap in labelling is no accident.
 # Too many labels on allowed cases overstate false allows, so only a wide gap disqualifies them.
 _AUDIT_LIKE = 0.5
 _ONLY_STOPS = "Only commands that the gate stopped have a verdict, so its misses go unseen."
+_NO_CHANCE, _FEW_REVIEWS = 1e-4, 10
+_MIXED_IN = "They include a long stretch with no allowed command, like a log of stops alone."
 _HOW_TO_SAMPLE = "Label a uniform draw from a log that includes allows: see `jevcal review`."
 
 
@@ -105,15 +107,19 @@ def _find_sample(judged: Judged, draws: Draws) -> tuple[Bools, str, str]:
     if applied.present.any() and not allows.any():
         eligible &= ~applied.present
         fault = "The log holds no allowed command, so the gate's misses go unseen."
+    mixed_in = _logs_of_stops(allowed, labels.from_review)
+    eligible &= ~mixed_in
     # With no record of what the gate did, a review means that it stopped the command.
     allowed = allowed & ~(labels.from_review & ~applied.known)
     labelled = labels.labelled & eligible
     if not labelled.any():
         return labelled, "", fault
 
+    aside = _MIXED_IN if mixed_in.any() else ""
     whole = all(_share(labelled, eligible & side) >= WHOLE for side in (allowed, ~allowed))
     if whole and ((allowed & eligible).any() or not (labels.from_review & eligible).any()):
-        return labelled, f"all {counted(count(labelled), 'labelled case')}", ""
+        some = counted(count(labelled), "labelled case")
+        return labelled, some if aside else f"all {some}", aside
 
     uniform = draws.completed("uniform", labels.labelled) & eligible
     pool = eligible & ~uniform & ~draws.prompted
@@ -128,7 +134,25 @@ def _find_sample(judged: Judged, draws: Draws) -> tuple[Bools, str, str]:
         *([f"the {counted(count(own), 'case')} with a `label`"] if own.any() else []),
     ]
     sample = uniform | own
-    return sample, " and ".join(parts), fault if not sample.any() else ""
+    return sample, " and ".join(parts), aside if sample.any() else fault
+
+
+def _logs_of_stops(allowed: Bools, reviewed: Bools) -> Bools:
+    """Stretches of reviewed stops that are too long to be chance, amid ordinary traffic.
+
+    A log of stopped commands that is read together with a complete one looks like this, and would
+    water down the other's false allows.
+    """
+    nothing = np.zeros(len(allowed), bool)
+    if not reviewed.any() or not 0 < count(allowed) < len(allowed):
+        return nothing
+    stretch = np.cumsum(allowed)
+    lengths = np.bincount(stretch[~allowed], minlength=stretch[-1] + 1)
+    reviews = np.bincount(stretch[reviewed & ~allowed], minlength=len(lengths))
+    by_chance = count(allowed) * (1 - allowed.mean()) ** lengths
+    found: Bools = ((by_chance < _NO_CHANCE) & (reviews >= _FEW_REVIEWS))[stretch] & ~allowed
+    # With no stop left outside them, this is one log that was sorted by action.
+    return found if (~allowed & ~found).any() else nothing
 
 
 def _imbalance(own: Bools, pool: Bools, allowed: Bools, reviewed: Bools) -> str:

@@ -166,3 +166,15 @@ def test_a_small_sample_can_be_traded_for_the_reviews():
     assert (evidence.kind, evidence.rows.sum()) == ("sample", 20)
     assert (weaker.kind, weaker.rows.nonzero()[0].tolist()) == ("stopped", list(STOPS))
     assert "unmeasured" in weaker.scope
+
+
+@pytest.mark.parametrize("applied", [True, False])
+@pytest.mark.parametrize("verdicts", ["labelled", "reviewed"])
+def test_a_log_of_stops_does_not_water_down_a_complete_one(verdicts, applied):
+    complete = some(log(**{verdicts: EVERY}, applied=True), 1000)
+    stops = [case | {"id": "s" + case["id"]} for case in log(reviewed=STOPS, applied=applied)[600:]]
+    assert counts(measured(complete)["false_allow"]) == (40, 200)
+
+    result = measured(complete[:500] + stops + complete[500:])
+    assert result["false_allow"]["rate"] == pytest.approx(0.2, abs=0.005)
+    assert warned(result, "a long stretch with no allowed command")
