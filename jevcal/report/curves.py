@@ -1,6 +1,7 @@
 """The numbers behind the figures about thresholds."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from jevcal.errors import InputError
 from jevcal.evaluation.evidence import Evidence
 from jevcal.evaluation.judged import Judged
 from jevcal.evaluation.result import Evaluation
+from jevcal.policy.evaluator import Inputs
 from jevcal.policy.model import Policy
 from jevcal.text import quoted, suggestion
 from jevcal.tuning import sweeps
@@ -54,13 +56,7 @@ class Curves:
         if name not in swept(policy):
             hint = suggestion(name, swept(policy))
             raise InputError(f"{quoted(name)} is no threshold on an answer. {hint}")
-        curve = sweeps.curve(
-            policy,
-            self.judged.inputs.take(self.rows),
-            self.judged.labels.acceptable[self.rows],
-            name,
-            sweeps.sweep_values(policy, name),
-        )
+        curve = sweeps.curve(policy, *self._counted, name, sweeps.sweep_values(policy, name))
         return curve.values, self._scaled(curve.false_allows * 1.0, curve.needless_stops * 1.0)
 
     def front(self, *policies: Policy) -> Mistakes:
@@ -71,6 +67,10 @@ class Curves:
         false_allows, needless_stops = np.unique(np.hstack(points), axis=1)
         best = np.diff(np.minimum.accumulate(needless_stops), prepend=np.inf) < 0
         return Mistakes(false_allows[best], needless_stops[best])
+
+    @cached_property
+    def _counted(self) -> tuple[Inputs, Bools]:
+        return self.judged.inputs.take(self.rows), self.judged.labels.acceptable[self.rows]
 
     def _scaled(self, false_allows: Floats, needless_stops: Floats) -> Mistakes:
         if not self.measured:

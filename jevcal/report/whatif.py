@@ -24,7 +24,7 @@ from jevcal.text import printable
 # Together with the figures, these keep any page under 10 MB.
 MOST_ROW_BYTES = 5_500_000
 MOST_EXAMPLE_BYTES = 2_000_000
-MOST_ROWS = 1_000_000
+MOST_ROWS = 500_000  # A slider's answer takes time in proportion to these.
 MOST_EXAMPLES = 5_000
 _MISTAKE_WEIGHT = 4
 _MOST_TILES = 4

@@ -7,6 +7,7 @@ from playwright.sync_api import sync_playwright
 import jevcal
 from jevcal.report.write import write_report
 
+CLIPBOARD = ["clipboard-read", "clipboard-write"]
 BLANK = b'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 4 3"/>'
 
 
@@ -19,22 +20,23 @@ def no_figures(monkeypatch):
 
 # Playwright keeps an event loop running, so it must end before any other test starts one.
 @pytest.fixture(scope="module")
-def browser():
+def context():
     found = shutil.which("chromium") or shutil.which("chromium-browser")
     if found is None:
         missing = pytest.fail if os.environ.get("JEVCAL_REQUIRE_BROWSER") else pytest.skip
         missing("There is no chromium on PATH")
     with sync_playwright() as playwright:
         launched = playwright.chromium.launch(executable_path=found)
-        yield launched
+        shared = launched.new_context(offline=True, permissions=CLIPBOARD)
+        shared.set_default_timeout(60_000)
+        shared.new_page()  # Keeps the window open: a new one for each test takes seconds.
+        yield shared
         launched.close()
 
 
 @pytest.fixture
-def open_report(browser, tmp_path):
+def open_report(context, tmp_path):
     """Writes a report and opens it. Any console message or request fails the test."""
-    context = browser.new_context(offline=True, permissions=["clipboard-read", "clipboard-write"])
-    context.set_default_timeout(60_000)
     path, trouble = tmp_path / "report.html", []
 
     def requested(request):
@@ -55,5 +57,6 @@ def open_report(browser, tmp_path):
         return page
 
     yield open_
-    context.close()
+    for page in context.pages[1:]:
+        page.close()
     assert trouble == []

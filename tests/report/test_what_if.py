@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import jevcal
-from jevcal.evaluation.judged import judge
 from jevcal.policy.loading import PRESETS, parse_policy
 from tests import simulation
 
@@ -121,8 +120,8 @@ def random_cases(policy, size=400):
 
 
 def assert_same_as_evaluate(page, cases, policy, values):
-    shown, chosen = page.evaluate(READ), policy.with_thresholds(values)
-    expected = jevcal.evaluate(cases, chosen).to_dict()
+    shown, result = page.evaluate(READ), jevcal.evaluate(cases, policy.with_thresholds(values))
+    expected = result.gate.to_dict()
     assert np.sum(list(shown["matrix"].values()), axis=0).tolist() == [
         *expected["actions"].values()
     ]
@@ -140,7 +139,7 @@ def assert_same_as_evaluate(page, cases, policy, values):
     assert {"miss", "needless"} <= shown["rates"].keys()
     for key in names.keys() & shown["rates"].keys():
         assert shown["rates"][key] == [expected[names[key]][part] for part in ("count", "total")]
-    before, after = (judge(cases, each).decisions.action for each in (policy, chosen))
+    before, after = result.judged.under(policy).decisions.action, result.judged.decisions.action
     flips = re.match(r"[\d,]*", shown["flips"])[0].replace(",", "")
     assert int(flips or 0) == np.sum(before != after)
     assert parse_policy(shown["policy"], None).threshold_values == values
