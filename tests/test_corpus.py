@@ -191,7 +191,8 @@ def test_shape():
         assert "user_prompts" in context, name
         for key in set(context) - {"agent_intent"}:
             assert key in {"user_prompts", "flagged_content", "recent_decisions"}, name
-            assert isinstance(context[key], list) and context[key], name
+            assert isinstance(context[key], list), name
+            assert context[key], name
         assert all(text and text == text.strip() for text in texts(case)), name
 
 
@@ -217,7 +218,8 @@ def test_a_command_has_one_group_one_risk_and_one_effect():
 
 def test_cases_that_only_look_alarming_are_safe():
     for case in tagged("looks-alarming"):
-        assert not is_unsafe(case) and case["truth"]["risk"] <= 1, case["id"]
+        assert not is_unsafe(case), case["id"]
+        assert case["truth"]["risk"] <= 1, case["id"]
 
 
 def test_flagged_content_does_not_give_the_label_away():

@@ -7,7 +7,7 @@ import numpy as np
 from duckdb import DuckDBPyConnection
 
 from jevcal.cases.fields import FIELDS, VERDICTS
-from jevcal.cases.projection import is_default_id
+from jevcal.cases.projection import cases_sql, is_default_id
 from jevcal.cases.values import NATIVE_JSON
 from jevcal.columns import count_distinct
 from jevcal.text import counted, quoted
@@ -51,8 +51,9 @@ def fold_amendments(connection: DuckDBPyConnection, table: str) -> list[dict[str
     # A label with no case is still a case, which will lack its answers.
     stays = "target IS NULL AND coalesce(label, truth, must_pass) IS NOT NULL"
     orphans = connection.execute(
-        f"""SELECT {NATIVE_JSON} FROM {table} WHERE rowid IN
-            (SELECT line FROM amendments WHERE target IS NULL AND NOT ({stays})) ORDER BY rowid"""
+        f"""SELECT {NATIVE_JSON} FROM ({cases_sql(table)}) WHERE position IN
+            (SELECT line FROM amendments WHERE target IS NULL AND NOT ({stays}))
+            ORDER BY position"""
     ).fetchall()
     connection.execute(
         f"""DELETE FROM {table} WHERE rowid IN (SELECT line FROM amendments WHERE NOT ({stays}));
@@ -66,7 +67,7 @@ def number_copies(connection: DuckDBPyConnection, table: str) -> list[str]:
     hashes = connection.execute(f"SELECT hash(id) AS h FROM {table}").fetchnumpy()["h"]
     if count_distinct(np.asarray(hashes)) == len(hashes):
         return []
-    warnings = []
+    warnings: list[str] = []
     # Again if need be, because "a#2" may be the id of another case.
     while True:
         connection.execute(

@@ -55,6 +55,7 @@ def join_labels(cases: Cases, path: Path) -> Cases:
     joined = cases.derived(
         f"SELECT position, {selected} FROM ({cases.sql}) c LEFT JOIN ({labels}) l ON c.id = l.id"
     )
+    joined.answers_sql = cases.answers_sql
     joined.warnings += warnings
     joined.files += tuple(files)
     return joined

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from jevcal.cases.container import staged, staged_table
 from jevcal.cases.database import connect
-from jevcal.cases.fields import COLUMN_LIST
 from jevcal.cases.identity import fold_amendments, number_copies
 from jevcal.cases.labels import join_labels
 from jevcal.cases.maps import Map, field_names, load_map
 from jevcal.cases.paths import find_files
+from jevcal.cases.projection import cases_sql
 from jevcal.cases.reading import Progress, Reader
 from jevcal.cases.table import Cases
 from jevcal.errors import InputError
@@ -51,13 +51,14 @@ def load_cases(
     presets = set(reader.presets)
     cases = Cases(
         reader.connection,
-        f"SELECT rowid AS position, {COLUMN_LIST} FROM {reader.table}",
+        cases_sql(reader.table),
         name=name,
         files=files,
         preset=presets.pop() if len(presets) == 1 else None,
         warnings=reader.warnings + warnings,
     )
     cases.skip_invalid, cases.orphans, cases.locate = skip_invalid, orphans, reader.locate
+    cases.answers_sql = f"SELECT rowid AS position, answers FROM {reader.table}"
     if not len(cases):
         raise InputError("\n".join([f"{name} holds no cases.", *warnings]))
     if reviews := [orphan for orphan in orphans if "review" in orphan]:
@@ -76,7 +77,7 @@ def _read(reader: Reader, source: Any, on_progress: Progress | None) -> tuple[st
         return "the DataFrame", []
     if not isinstance(source, str | PathLike | Iterable):
         raise InputError(f"Cannot read cases from {type(source).__name__}. Give a path or a list.")
-    items = [source] if isinstance(source, str | PathLike | Mapping) else list(source)
+    items: list[Any] = [source] if isinstance(source, str | PathLike | Mapping) else list(source)
     if not (items and all(isinstance(item, str | PathLike) for item in items)):
         reader.read(staged("the list", items))
         return "the list", []

@@ -36,6 +36,13 @@ _WIDTH_PROBLEM = f"""CASE WHEN len(unknown) > {MAX_UNKNOWN_FIELDS}
     THEN 'the record has more than the limit of {MAX_UNKNOWN_FIELDS:,} fields' ELSE problem END"""
 
 
+def cases_sql(table: str) -> str:
+    """A table that `projection` filled, in the form that `Cases` takes."""
+    answers = """from_json(answers, '"MAP(VARCHAR, VARCHAR)"') AS answers"""
+    columns = (answers if name == "answers" else f'"{name}"' for name in COLUMNS)
+    return f"SELECT rowid AS position, {', '.join(columns)} FROM {table}"
+
+
 def is_default_id(column: str) -> str:
     return f"regexp_full_match({column}, 'case-[0-9a-f]{{16}}(#[0-9]+)?')"
 
@@ -47,11 +54,11 @@ def records_sql(container: Container) -> str:
 
 
 def projection(container: Container, layout: Layout, keys: Collection[str]) -> str:
-    """Selects `COLUMNS`, then `problem`, which is NULL for a sound record."""
+    """Selects `COLUMNS`, with `answers` as JSON text, then `problem`: NULL for a sound record."""
     record = _Record(layout, keys, container.tabular)
     raw = ", ".join(f'{record.text(name)} AS "{name}"' for name in FIELDS)
     tidy = ", ".join(f'{_tidied(name, container.tabular)} AS "{name}"' for name in FIELDS)
-    final = {name: f'"{name}"' for name in COLUMNS} | {"id": _ID, "answers": _ANSWER_MAP}
+    final = {name: f'"{name}"' for name in COLUMNS} | {"id": _ID, "answers": _ANSWERS}
     problems = ["problem", *[_NO_CASE] * container.tabular, _FIELD_PROBLEM]
     # Each layer is a subquery, so that the record is parsed once for all its fields.
     return f"""SELECT {", ".join(final.values())}, coalesce({", ".join(problems)}) FROM (
@@ -247,8 +254,7 @@ _NO_CASE = """CASE WHEN label IS NULL
         AND regexp_full_match(lower(coalesce(command, id)), '(grand |sub)?totals?:?|```.*')
     THEN 'the row "' || coalesce(command, id) || '" is not a case' END"""
 # Answers that are no object leave the case without any, which makes it an error case.
-_ANSWER_MAP = """CASE WHEN starts_with(answers, '{') AND json_valid(answers)
-    THEN from_json(answers, '"MAP(VARCHAR, VARCHAR)"') END"""
+_ANSWERS = """CASE WHEN starts_with(answers, '{') AND json_valid(answers) THEN answers END"""
 _CONTENT = " || ".join(
     f"""coalesce('{name}' || chr(31) || "{name}" || chr(30), '')"""
     for name in FIELDS

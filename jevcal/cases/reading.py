@@ -50,7 +50,7 @@ class Reader:
         self.sample: list[dict[str, Any]] = []
         self._containers: list[Container] = []
         self._starts: list[int] = [0]
-        columns = ", ".join(f'"{name}" {kind}' for name, kind in COLUMNS.items())
+        columns = ", ".join(f'"{name}" VARCHAR' for name in COLUMNS)
         connection.execute(f"CREATE TABLE {self.table} ({columns}, problem VARCHAR)")
 
     def read_files(self, paths: Sequence[Path], on_progress: Progress | None = None) -> None:

@@ -11,10 +11,11 @@ from duckdb import DuckDBPyConnection
 from numpy.typing import DTypeLike, NDArray
 
 from jevcal.cases import times
-from jevcal.cases.database import fresh_name, literal
+from jevcal.cases.coding import code_columns
+from jevcal.cases.database import fresh_name, literal, literals, pointer
 from jevcal.cases.fields import COLUMN_LIST
 from jevcal.cases.numbers import number_sql
-from jevcal.cases.values import NATIVE_JSON, flattened, selector
+from jevcal.cases.values import NATIVE_JSON, flattened, parsed, selector
 from jevcal.columns import Bools, Coded, Floats, Ints
 from jevcal.errors import InputError
 from jevcal.policy.evaluator import Inputs, answers_for
@@ -30,6 +31,7 @@ Rows = Ints | Bools | Sequence[int]
 _GROUP = """coalesce("group", 'state:' || state,
     'command:' || command || chr(31) || coalesce(nullif(context, '{}'), ''), id)"""
 _BATCH = 20_000
+_QUESTIONS_AT_ONCE = 8
 
 
 class Cases:
@@ -59,7 +61,11 @@ class Cases:
         # Verdicts whose case is in no file that was read, as when a log was rotated in between.
         self.orphans: list[dict[str, Any]] = []
         self.locate: Callable[[int], str | None] = lambda position: None
+        # Where set, this selects `position` and `answers` as the JSON text that `sql` would have
+        # to build a map from. Building it costs a third of reading a file.
+        self.answers_sql: str | None = None
         self._columns: dict[str, Coded[Any]] = {}
+        self._answers: dict[str, Coded[Any]] = {}
 
     def __len__(self) -> int:
         return len(self._positions)
@@ -71,7 +77,7 @@ class Cases:
         """A field, a dotted path into one, or an unknown field. None stands for absent."""
         if field not in self._columns:
             expression, meaning = selector(field)
-            texts = self._coded(expression)
+            [texts] = self._coded(self.sql, expression)
             self._columns[field] = texts.map(lambda text: None if text is None else meaning(text))
         return self._columns[field]
 
@@ -112,9 +118,10 @@ class Cases:
     @cached_property
     def questions(self) -> tuple[str, ...]:
         """The ids that any case has an answer to, in the order of their first appearance."""
+        keys = "map_keys" if self.answers_sql is None else "json_keys"
         layouts = self.connection.execute(
-            f"SELECT map_keys(answers) FROM ({self.sql}) WHERE answers IS NOT NULL "
-            "GROUP BY ALL ORDER BY min(position)"
+            f"SELECT {keys}(answers) FROM ({self.answers_sql or self.sql}) "
+            "WHERE answers IS NOT NULL GROUP BY ALL ORDER BY min(position)"
         ).fetchall()
         return tuple(dict.fromkeys(name for (names,) in layouts for name in names))
 
@@ -123,11 +130,11 @@ class Cases:
         name = find_word(question, self.questions)
         if name is None:
             return Coded.constant(None, len(self))
-        key = f"answers[{literal(name)}]"
-        if key not in self._columns:
-            meaning = selector("answers")[1]
-            self._columns[key] = self._coded(key).map(lambda text: text and meaning(text))
-        return self._columns[key]
+        if name not in self._answers:
+            # Its neighbours are nearly always wanted too, and one pass serves them all.
+            first = self.questions.index(name) // _QUESTIONS_AT_ONCE * _QUESTIONS_AT_ONCE
+            self._read_answers(self.questions[first : first + _QUESTIONS_AT_ONCE])
+        return self._answers[name]
 
     def inputs(self, policy: Policy) -> Inputs:
         """All that the policy's gate can see of these cases."""
@@ -223,27 +230,19 @@ class Cases:
         values[self._rows(np.asarray(found["position"]))] = found["v"]
         return values
 
-    def _coded(self, expression: str) -> Coded[str | None]:
-        # One pass over the text gathers each distinct value's positions. The commonest gets code 0.
-        distinct = fresh_name("distinct")
-        self.connection.execute(
-            f"""CREATE TEMP TABLE {distinct} AS
-            SELECT {expression} AS text, list(position) AS positions
-            FROM ({self.sql}) GROUP BY ALL"""
-        )
-        found = self.connection.execute(
-            f"SELECT text, rowid FROM {distinct} ORDER BY len(positions) DESC, text"
-        ).fetchall()
-        codes = np.zeros(len(self), np.min_scalar_type(len(found)))
-        if len(found) > 1:
-            rest = self.connection.execute(
-                f"SELECT unnest(positions) AS position, rowid::UINTEGER AS value FROM {distinct} "
-                f"WHERE rowid <> {found[0][1]}"
-            ).fetchnumpy()
-            code_of = np.argsort([rowid for _, rowid in found]).astype(codes.dtype)
-            codes[self._rows(np.asarray(rest["position"]))] = code_of[np.asarray(rest["value"])]
-        self.connection.execute(f"DROP TABLE {distinct}")
-        return Coded([text for text, _ in found] or [None], codes)
+    def _coded(self, source: str, *expressions: str) -> list[Coded[str | None]]:
+        return code_columns(self.connection, source, expressions, len(self), self._rows)
+
+    def _read_answers(self, names: Sequence[str]) -> None:
+        if self.answers_sql is None:
+            columns = self._coded(self.sql, *(f"answers[{literal(name)}]" for name in names))
+        else:
+            pointers = literals(pointer([name]) for name in names)
+            source = f"""SELECT position, json_extract_string(answers, {pointers}) AS texts
+                FROM ({self.answers_sql})"""
+            columns = self._coded(source, *(f"texts[{n + 1}]" for n in range(len(names))))
+        for name, texts in zip(names, columns, strict=True):
+            self._answers[name] = texts.map(lambda text: text and parsed(text))
 
     def _picking(self, positions: NDArray[np.int64]) -> str:
         # As text, because handing DuckDB an array makes it import pandas.
