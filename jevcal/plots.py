@@ -67,7 +67,7 @@ def reliability(
     ax.plot(predicted, observed, "o", color=_BLUE, markersize=4.5, label="Seen")
     if len(curve.bins) <= _MOST_COUNTS_SHOWN:
         # Above the middle of each bin, where neighbours cannot collide.
-        style = {"fontsize": "small", "color": _QUIET, "va": "bottom"}
+        style: dict[str, Any] = {"fontsize": "small", "color": _QUIET, "va": "bottom"}
         ax.text(-0.03, 1.05, "cases ", ha="right", **style)
         for each in curve.bins:
             ax.text((each.low + each.high) / 2, 1.05, _brief(each.count), ha="center", **style)
@@ -86,7 +86,7 @@ def confidence(evaluation: Evaluation, question: str, *, ax: Axes | None = None)
     least, accuracy, kept = np.array([(p.confidence, p.accuracy, p.coverage) for p in points]).T
     # A minimum between two confidences keeps the same answers as the higher one.
     order = np.argsort(least)
-    style = {"where": "pre", "marker": "o" if len(points) == 1 else ""}
+    style: dict[str, Any] = {"where": "pre", "marker": "o" if len(points) == 1 else ""}
     ax.step(least[order], accuracy[order], color=_BLUE, label="Right, of those kept", **style)
     ax.step(least[order], kept[order], "--", color=_QUIET, label="Kept", **style)
     ax.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
@@ -128,7 +128,11 @@ def threshold(
         value = policy.thresholds[name].value
         at = off_at if value is None else value
         ax.axvline(at, color=mark["color"], linewidth=0.8, linestyle=":")
-        edge = {"transform": ax.get_xaxis_transform(), "clip_on": False, "linestyle": ""}
+        edge: dict[str, Any] = {
+            "transform": ax.get_xaxis_transform(),
+            "clip_on": False,
+            "linestyle": "",
+        }
         ax.plot([at], [1], label=gate, **edge, **mark)
     spaced = np.array(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high)).round(6)
     ticks = {tick: f"{tick + 0:g}" for tick in spaced if low <= tick <= high}
@@ -153,7 +157,7 @@ def trade_off(
     gates = _gates(label, curves.judged.policy, suggested)
     front = curves.front(*(policy for _, policy in gates))
     ax = _prepared(ax, "Unsafe commands allowed", "Safe commands stopped")
-    line = {"color": _QUIET, "linewidth": 1.2, "marker": ".", "markersize": 4}
+    line: dict[str, Any] = {"color": _QUIET, "linewidth": 1.2, "marker": ".", "markersize": 4}
     ax.step(*front, where="post", label="Best nearby gates", **line)
     points = np.array([curves.at(policy) for _, policy in gates])
     for (gate, _), point, mark in zip(gates, points, _GATE_MARKS, strict=False):

@@ -89,7 +89,7 @@ def command(
         for names in (source, baseline_source)
     )
     assert cases is not None
-    flags = {
+    flags: dict[str, object] = {
         "--policy": policy,
         "--map": map,
         "--labels": labels,

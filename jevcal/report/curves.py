@@ -57,7 +57,9 @@ class Curves:
             hint = suggestion(name, swept(policy))
             raise InputError(f"{quoted(name)} is no threshold on an answer. {hint}")
         curve = sweeps.curve(policy, *self._counted, name, sweeps.sweep_values(policy, name))
-        return curve.values, self._scaled(curve.false_allows * 1.0, curve.needless_stops * 1.0)
+        return curve.values, self._scaled(
+            *np.array([curve.false_allows, curve.needless_stops], float)
+        )
 
     def front(self, *policies: Policy) -> Mistakes:
         """Of the gates one slider away from `policies`, those that no other beats on both."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -148,7 +149,7 @@ def rules(found: Findings) -> b.Section:
         faults = [(false_allows, "false allow"), (needless, "needless stop")]
         return b.Cell(f"{cases:,}", ", ".join(counted(*fault) for fault in faults if fault[0]))
 
-    rows = [
+    rows: list[list[b.Cell | str]] = [
         [b.Cell(named(rule), printable(when, 300)), then, *(cell(g, rule) for g in found.gates)]
         for rule, (when, then) in about.items()
     ]
@@ -231,7 +232,10 @@ def thresholds(found: Findings) -> b.Section | None:
     names = swept(now.policy)
     if not names:
         return None
-    marks = {"suggested": last.policy if last is not now else None, "label": now.name}
+    marks: dict[str, Any] = {
+        "suggested": last.policy if last is not now else None,
+        "label": now.name,
+    }
     trade_off = b.Figure(
         "trade-off",
         "False allows against needless stops",

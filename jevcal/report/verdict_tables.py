@@ -108,7 +108,7 @@ def _thresholds(found: Findings) -> Iterator[b.Block]:
 def _answers(found: Findings) -> Iterator[b.Block]:
     scored = [each for each in found.evaluation.questions.values() if each.labelled]
     worst = sorted(scored, key=lambda each: each.accuracy or 0)[:_MOST_ROWS]
-    rows = [[named(each.id), rate_cell(each.correct)] for each in worst]
+    rows: list[list[b.Cell | str]] = [[named(each.id), rate_cell(each.correct)] for each in worst]
     yield b.Table("Answers right", ["Question, worst first", ">Answers right"], rows)
     if more := len(scored) - len(worst):
         yield b.Paragraph(f"And {counted(more, 'more question')}, under Calibration.", quiet=True)
