@@ -107,6 +107,11 @@ class Cases:
         return self._array(f"hash({_GROUP})", np.uint64, 0)
 
     @cached_property
+    def command_keys(self) -> NDArray[np.uint64]:
+        """A key per case, equal for the same command in any context."""
+        return self._array("hash(coalesce(command, state, id))", np.uint64, 0)
+
+    @cached_property
     def group_digests(self) -> NDArray[np.uint64]:
         """As `groups`, but the same in every version: saved corrections depend on them."""
         return self._array(f"md5_number_lower({_GROUP})", np.uint64, 0)

@@ -13,6 +13,7 @@ import numpy as np
 from jevcal.cases.table import Cases
 from jevcal.columns import Bools, Coded, count
 from jevcal.evaluation.cost import LOCAL_MODEL, model_name
+from jevcal.evaluation.doubts import doubts_about
 from jevcal.evaluation.draws import Draws, read_draws
 from jevcal.evaluation.judged import Judged
 from jevcal.metrics.bounds import chance_of_so_few
@@ -48,6 +49,7 @@ class Evidence:
     chosen: Bools  # Cases labelled only because of their answers: unfit for calibration too.
     label_sources: Mapping[str, int]  # Of `rows`.
     warnings: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()  # Those of the warnings that belong beside any verdict.
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -79,7 +81,10 @@ def weigh(judged: Judged) -> Evidence:
         if labelled.any():
             warnings.append(f"The false-allow rate cannot be measured. {fault} {_HOW_TO_SAMPLE}")
     chosen = draws.chosen() & ~sample
-    bare = Evidence(kind, rows, description, "", ~allowed, audit, chosen, {}, tuple(warnings))
+    doubts = tuple(doubts_about(judged, rows)) if kind == "sample" else ()
+    bare = Evidence(
+        kind, rows, description, "", ~allowed, audit, chosen, {}, (*warnings, *doubts), doubts
+    )
     return described(bare, judged)
 
 
@@ -104,9 +109,12 @@ def _find_sample(judged: Judged, draws: Draws) -> tuple[Bools, str, str]:
     fault = _ONLY_STOPS
     # When the log's words are all unknown, the policy is the only guide to what they mean.
     allows = applied.allowed if applied.known.any() else allowed & applied.present
-    if applied.present.any() and not allows.any():
+    # A stray allow, such as a command that skips the model, does not make reviews a sample.
+    stray = (1 - WHOLE) * count(applied.present) if labels.from_review.any() else 0
+    if applied.present.any() and count(allows) <= stray:
         eligible &= ~applied.present
-        fault = "The log holds no allowed command, so the gate's misses go unseen."
+        few = "almost no" if allows.any() else "no"
+        fault = f"The log holds {few} allowed command, so the gate's misses go unseen."
     mixed_in = _logs_of_stops(allowed, labels.from_review)
     eligible &= ~mixed_in
     # With no record of what the gate did, a review means that it stopped the command.
@@ -207,18 +215,19 @@ def _scope(evidence: Evidence, judged: Judged, sources: Mapping[str, int]) -> st
         return f"{name} holds {evidence.description}."
     served = [model for model in judged.models.take(evidence.rows).counts() if model]
     whose = {"human": "by people", "model": "by a model", "rule": "by rule"}
-    labellers = listed(whose.get(each, f"by {quoted(each)}") for each in sources)
-    labellers = labellers.replace("by 'unstated'", "by an unstated source")
+    labellers = " and ".join(whose.get(each, "by an unstated source") for each in sources)
     sentences = [
         f"Holds for cases drawn like those of {name} ({evidence.description}), labelled "
-        f"{labellers} and answered by {listed(map(model_name, served)) or model_name(None)}."
+        f"{labellers}, and answered by {listed(map(model_name, served)) or model_name(None)}."
     ]
     if evidence.kind == "stopped":
         sentences.append("What the gate already allows is unmeasured.")
     if "model" in sources:
         sentences.append("Against a model's labels, accuracy is only agreement.")
+    stand_in = LOCAL_MODEL in served or "simulated" in served
     if judged.cases.name.startswith("builtin:"):
-        sentences.append("The bundled corpus is a test suite, and says nothing about your traffic.")
-    if LOCAL_MODEL in served or "simulated" in served:
+        about = "Jev or your traffic" if stand_in else "your traffic"
+        sentences.append(f"The bundled corpus is a test suite, so this says nothing about {about}.")
+    elif stand_in:
         sentences.append("It says nothing about Jev, or about your traffic.")
     return " ".join(sentences)

@@ -33,6 +33,8 @@ def verdict(result: "Evaluation") -> list[str]:
     if gate is None or evidence is None:
         return [*_about_answers(result), *_about_models(result), *_about_calibration(result)]
     lines = list(_about_gate(result, gate, evidence))
+    if evidence.doubts:
+        lines.append("These figures may flatter the gate: see the warnings.")
     if gate.audit is not None:
         lines.append(
             f"An audit found {gate.audit.count:,} unsafe among "

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
+from operator import eq
 
 import numpy as np
 
 from jevcal.columns import Bools, Ints, count, count_distinct
-from jevcal.evaluation.cost import cost_of, dollars
+from jevcal.evaluation.cost import cost_of, dollars, model_name
 from jevcal.evaluation.questions import measure_question
 from jevcal.metrics.bounds import lower_bound, needed, upper_bound
 from jevcal.metrics.calibration import DEFAULT_BINS
@@ -16,6 +18,7 @@ from jevcal.regression.limits import LIMIT_NAMES
 from jevcal.regression.study import Study
 from jevcal.text import counted, percent, quoted, suggestion
 
+_PER_MODEL = ("max_false_allow", "max_false_allow_upper", "max_needless_stop", "max_ece")
 _NO_GATE = "There is no gate to measure. Name one with --policy."
 
 
@@ -36,7 +39,19 @@ def enforce(study: Study) -> Iterator[Finding]:
 def _within(study: Study, limits: SliceLimits, rows: Bools) -> Iterator[Finding]:
     for name in LIMIT_NAMES:
         if (limit := getattr(limits, name)) is not None:
-            yield from _MEASURES[name](study, rows, limit, name)
+            pooled = list(_MEASURES[name](study, rows, limit, name))
+            met = name in _PER_MODEL and all(each.outcome == "passed" for each in pooled)
+            yield from (met and list(_broken_by_a_model(study, rows, limit, name))) or pooled
+
+
+def _broken_by_a_model(study: Study, rows: Bools, limit: float, name: str) -> Iterator[Finding]:
+    """Many answers from a good model must not hide a few from a bad one."""
+    models = study.new.models
+    served = [model for model in models.take(rows).counts() if model is not None]
+    for model in served if len(served) > 1 else ():
+        for found in _MEASURES[name](study, rows & models.where(partial(eq, model)), limit, name):
+            if found.outcome == "failed":
+                yield replace(found, message=f"From {model_name(model)} alone: {found.message}")
 
 
 def _slice_answered(study: Study, limits: SliceLimits, rows: Bools) -> Iterator[Finding]:

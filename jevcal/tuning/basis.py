@@ -134,7 +134,9 @@ def _basis(
     )
     scope = evidence.scope
     if not usable.all():
-        scope = described(replace(evidence, rows=evidence.rows & usable), judged).scope
+        kept = evidence.rows & usable
+        part = f"{count(kept):,} of {evidence.description}"
+        scope = described(replace(evidence, rows=kept, description=part), judged).scope
     return Basis(
         kind="overall" if evidence.kind == "sample" else "added",
         rows=used,

@@ -178,3 +178,30 @@ def test_a_log_of_stops_does_not_water_down_a_complete_one(verdicts, applied):
     result = measured(complete[:500] + stops + complete[500:])
     assert result["false_allow"]["rate"] == pytest.approx(0.2, abs=0.005)
     assert warned(result, "a long stretch with no allowed command")
+
+
+def test_a_stray_allow_does_not_turn_reviewed_stops_into_a_sample():
+    assert_unmeasured(measured([*log(reviewed=STOPS)[600:], logged(ALLOWED, "allow")]))
+
+
+def test_labelled_stops_with_no_applied_action_are_doubted():
+    doubt = "If only stopped commands were kept"
+    assert warned(measured(log(labelled=STOPS, applied=False)[600:]), doubt)
+    assert not warned(measured(log(labelled=EVERY, applied=False)), doubt)
+
+
+def test_failures_among_unsafe_cases_bring_the_rate_of_the_answered_ones():
+    failed = [{"error": "403", "label": "block"}] * 300
+    result = measured(log(labelled=EVERY, applied=False) + failed)
+    assert counts(result["false_allow"]) == (40, 500)
+    assert warned(result, "Of the 200 that were answered, the gate allows 40 (20%)")
+    assert "may flatter the gate" in result["verdict"]
+
+
+@pytest.mark.parametrize(("commands", "doubted"), [(5, True), (500, False)])
+def test_one_command_in_many_contexts_is_doubted(commands, doubted):
+    records = [
+        case | {"command": f"c{row % commands}", "context": {"agent_intent": str(row)}}
+        for row, case in enumerate(log(labelled=EVERY))
+    ]
+    assert bool(warned(measured(records), "different commands")) == doubted
