@@ -7,8 +7,20 @@ import numpy as np
 from duckdb import DuckDBPyConnection
 from numpy.typing import NDArray
 
-from jevcal.cases.database import fresh_name
+from jevcal.cases.database import fresh_name, literal
 from jevcal.columns import Coded, Ints
+
+
+def constant_column(
+    connection: DuckDBPyConnection, source: str, expression: str, size: int
+) -> Coded[str | None] | None:
+    """The column, if it holds one value, as most do. A second value is usually found at once."""
+    texts = f"SELECT text FROM (SELECT {expression} AS text FROM ({source}))"
+    [(first,)] = connection.execute(f"{texts} LIMIT 1").fetchall() or [(None,)]
+    differs = "IS NOT NULL" if first is None else f"IS DISTINCT FROM {literal(first)}"
+    if connection.execute(f"{texts} WHERE text {differs} LIMIT 1").fetchall():
+        return None
+    return Coded.constant(first, size)
 
 
 def code_columns(

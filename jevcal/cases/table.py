@@ -11,9 +11,9 @@ from duckdb import DuckDBPyConnection
 from numpy.typing import DTypeLike, NDArray
 
 from jevcal.cases import times
-from jevcal.cases.coding import code_columns
+from jevcal.cases.coding import code_columns, constant_column
 from jevcal.cases.database import fresh_name, literal, literals, pointer
-from jevcal.cases.fields import COLUMN_LIST
+from jevcal.cases.fields import COLUMN_LIST, FIELDS
 from jevcal.cases.numbers import number_sql
 from jevcal.cases.values import NATIVE_JSON, flattened, parsed, selector
 from jevcal.columns import Bools, Coded, Floats, Ints
@@ -30,6 +30,9 @@ Rows = Ints | Bools | Sequence[int]
 # A copy of a case takes the original's id as its group, so the two share a name space.
 _GROUP = """coalesce("group", 'state:' || state,
     'command:' || command || chr(31) || coalesce(nullif(context, '{}'), ''), id)"""
+# The same groups, without building that text for the usual case of a command with no context.
+_GROUP_KEY = f"""CASE WHEN "group" IS NULL AND state IS NULL AND command IS NOT NULL
+    AND (context IS NULL OR context = '{{}}') THEN ~hash(command) ELSE hash({_GROUP}) END"""
 _BATCH = 20_000
 _QUESTIONS_AT_ONCE = 8
 
@@ -77,7 +80,9 @@ class Cases:
         """A field, a dotted path into one, or an unknown field. None stands for absent."""
         if field not in self._columns:
             expression, meaning = selector(field)
-            [texts] = self._coded(self.sql, expression)
+            texts = constant_column(self.connection, self.sql, expression, len(self))
+            if texts is None:
+                [texts] = self._coded(self.sql, expression)
             self._columns[field] = texts.map(lambda text: None if text is None else meaning(text))
         return self._columns[field]
 
@@ -98,17 +103,19 @@ class Cases:
         return seconds
 
     def present(self, field: str) -> Bools:
-        column = "answers" if field == "answers" else selector(field)[0]
+        column = f'"{field}"' if field in FIELDS else selector(field)[0]
         return self._array(f"CASE WHEN {column} IS NOT NULL THEN true END", np.bool_, False)
 
     @cached_property
     def groups(self) -> NDArray[np.uint64]:
         """A key per case, equal for cases that are not independent."""
-        return self._array(f"hash({_GROUP})", np.uint64, 0)
+        return self._array(_GROUP_KEY, np.uint64, 0)
 
     @cached_property
     def command_keys(self) -> NDArray[np.uint64]:
         """A key per case, equal for the same command in any context."""
+        if not any(self.present(field).any() for field in ("context", "state", "group")):
+            return self.groups
         return self._array("hash(coalesce(command, state, id))", np.uint64, 0)
 
     @cached_property

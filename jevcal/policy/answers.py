@@ -169,8 +169,10 @@ def _read_probabilities(
         raise _InvalidAnswerError("has probabilities that do not name their options")
     probabilities, best = [0.0] * len(index), -1
     for option, value in given.items():
-        position = _position(index, option)
-        probabilities[position] = _within(value, 1, "probability")
+        # Nearly every answer is clean, and this runs for each distinct one.
+        position = index[option] if option in index else _position(index, option)
+        clean = type(value) is float and 0 <= value <= 1
+        probabilities[position] = value if clean else _within(value, 1, "probability")
         if best < 0 or probabilities[position] > probabilities[best]:
             best = position
     total = sum(probabilities)

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from jevcal.evaluation.cost import is_alias
@@ -43,20 +43,15 @@ class Cache:
             for key, entry in self._store.cached_replies(self._server, model, keys).items()
         }
 
-    def put(self, replies: Mapping[Call, Reply]) -> None:
-        """Keep valid replies. They are on disk when this returns."""
+    def put(self, call: Call, reply: Reply) -> None:
+        """Keep a valid reply. It outlives this process once this returns."""
         assert self._store is not None
-        for model in {reply.model for reply in replies.values()}:
-            entries = {
-                self._key(call): {
-                    "answers": [reply.answers[name] for name in self._ids],
-                    "usage": reply.usage,
-                    "latency_ms": reply.latency_ms,
-                }
-                for call, reply in replies.items()
-                if reply.model == model
-            }
-            self._store.cache_replies(self._server, model, entries)
+        entry = {
+            "answers": [reply.answers[name] for name in self._ids],
+            "usage": reply.usage,
+            "latency_ms": reply.latency_ms,
+        }
+        self._store.cache_replies(self._server, reply.model, {self._key(call): entry})
 
     def _key(self, call: Call) -> str:
         return _digest([self._wording, call.state, call.repeat])

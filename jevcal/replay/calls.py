@@ -48,8 +48,6 @@ class Calls:
         self._on_progress, self._on_notice = on_progress, on_notice
         self._pacing = pacing.Pacing()
         self._fatal: JevcalError | None = None
-        self._unsaved: dict[Call, Reply] = {}
-        self._saving = asyncio.Lock()
         self._landed = asyncio.Event()
         self._in_flight = 0
         self._proven = False
@@ -60,11 +58,7 @@ class Calls:
         if not self._queue:
             return
         client = AsyncClient(timeout=timeout)
-        try:
-            asyncio.run(self._work_through(client, concurrency))
-        finally:
-            if self._unsaved and self._fatal is None:  # Ctrl-C came between a reply and its write.
-                self._cache.put(self._valid(self._unsaved))
+        asyncio.run(self._work_through(client, concurrency))
         if self._fatal is not None:
             raise self._fatal
 
@@ -126,8 +120,11 @@ class Calls:
         answers = {
             name: reply.answers[name] for name in self._plan.questions if name in reply.answers
         }
-        self._unsaved[call] = replace(reply, answers=answers)
-        await self._save(call)
+        try:
+            # Before the next call, so that a kill loses one call per worker at most.
+            self._take_in(call, replace(reply, answers=answers))
+        except JevcalError as error:
+            self._fatal = error
         if not (self._proven or self._fatal or call in self.errors):
             self._proven = True
             self._reuse(reply.model)
@@ -139,38 +136,16 @@ class Calls:
         self.errors = {call: error for call, error in self.errors.items() if call not in cached}
         self._queue = deque(call for call in self._queue if call not in cached)
 
-    async def _save(self, call: Call) -> None:
-        """Return once the reply is on disk, so that a kill loses one call per worker at most.
-
-        Whoever gets the lock checks and writes for all who wait, which keeps commits few.
-        """
-        async with self._saving:
-            if call not in self._unsaved or self._fatal:
-                return
-            batch = dict(self._unsaved)
-            try:
-                await asyncio.to_thread(self._cache.put, self._valid(batch))
-            except JevcalError as error:
-                self._fatal = error
-                return
-            for saved in batch:
-                del self._unsaved[saved]
-
-    def _valid(self, batch: dict[Call, Reply]) -> dict[Call, Reply]:
-        """Take in some replies, and return those with a valid answer to every question."""
-        problems: dict[Call, str] = {}
+    def _take_in(self, call: Call, reply: Reply) -> None:
+        """Cache a reply that has a valid answer to every question."""
+        self.replies[call] = reply
+        self.errors.pop(call, None)
         for name, question in self._plan.policy.questions.items():
-            given = Coded.of(reply.answers.get(name) for reply in batch.values())
-            found = read_answers(question, given).problems.values
-            for call, problem in zip(batch, found, strict=True):
-                if problem:
-                    problems.setdefault(call, f"the answer to {name} {problem}")
-        self.replies |= batch
-        for call in batch:
-            self.errors.pop(call, None)
-        for call, problem in problems.items():
-            self._refused(call, problem, may_be_the_cases_fault=False)
-        return {call: reply for call, reply in batch.items() if call not in problems}
+            given = Coded.of([reply.answers.get(name)])
+            if problem := read_answers(question, given).problems[0]:
+                self._refused(call, f"the answer to {name} {problem}", may_be_the_cases_fault=False)
+                return
+        self._cache.put(call, reply)
 
     def _failed(self, call: Call, error: CallError, started: float) -> None:
         if error.fault in (Fault.KEY, Fault.SETUP):

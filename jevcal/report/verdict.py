@@ -31,6 +31,10 @@ def verdict(found: Findings) -> b.Verdict:
     answer = _answer(found)
     if found.check is not None:
         answer = _about_change(found, found.check, answer)
+    evidence = found.evaluation.evidence
+    if evidence and evidence.doubts and not found.evaluation.mostly_failed:
+        tone: b.Tone = "warn" if answer.tone == "good" else answer.tone
+        answer = answer._replace(tone=tone, lead=[*answer.lead, *evidence.doubts])
     lead = [found.privacy.masked(text) for text in answer.lead]
     return b.Verdict(*answer[:3], lead, stand_in(found), side_by_side(found), coverage(found))
 

@@ -89,7 +89,7 @@ def transaction(connection: DuckDBPyConnection, path: Path) -> Iterator[None]:
         with suppress(duckdb.Error):  # A failed commit has rolled back already.
             connection.rollback()
         if isinstance(error, _WRITE_FAILURES):
-            raise _cannot_write(path, error) from None
+            raise cannot_write(path, error) from None
         if isinstance(error, duckdb.OutOfMemoryException):
             raise StoreError(
                 f"Nothing was added to {path}: memory or the temporary folder (TMPDIR) is full."
@@ -192,7 +192,7 @@ def _cannot_open(path: Path, error: duckdb.Error) -> StoreError:
     return StoreError(f"Cannot open the store {path}: {_cause(error)}.")
 
 
-def _cannot_write(path: Path, error: Exception) -> StoreError:
+def cannot_write(path: Path, error: Exception) -> StoreError:
     return StoreError(
         f"Cannot write to the store {path}: {_cause(error)}. All that was stored before is "
         "safe. If the disk is full, free some space and run the command again."

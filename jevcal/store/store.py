@@ -1,7 +1,7 @@
 """The store, as the rest of jevcal uses it."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from os import PathLike
@@ -18,6 +18,7 @@ from jevcal.cases.table import Cases
 from jevcal.errors import InputError
 from jevcal.store import draws, file, labels, records, replies, runs
 from jevcal.store.draws import Draw
+from jevcal.store.journal import Journal
 from jevcal.store.runs import IMPORTED, Run, RunKind
 from jevcal.text import listed
 
@@ -41,6 +42,7 @@ class Store:
         self._connection = connection
         self._write = write
         self._views: list[str] = []
+        self._journal = Journal(path)
 
     @classmethod
     @contextmanager
@@ -56,6 +58,8 @@ class Store:
             store._close()
 
     def _close(self) -> None:
+        if self._write:
+            self._take_in_journal()
         if self._views and not self._write:
             file.keep_reading(self._connection, self.path, self._views)
         else:
@@ -215,16 +219,25 @@ class Store:
     # Replies
 
     def cached_replies(self, server: str, model: str, keys: Iterable[str]) -> dict[str, Any]:
-        return replies.read(self._connection, server, model, keys)
+        wanted, pending = list(keys), self._journal.read().get((server, model), {})
+        stored = replies.read(self._connection, server, model, wanted)
+        return {key: pending[key] for key in wanted if key in pending} | stored
 
     def cache_replies(self, server: str, model: str, new: Mapping[str, Any]) -> None:
         """Keep replies under the model that served them. The first reply of a key stays."""
-        with file.transaction(self._connection, self.path):
-            replies.write(self._connection, server, model, new)
+        self._journal.append(server, model, new)
 
     def cached_models(self, server: str) -> list[str]:
         """The models that have answered from a server, the most recent first."""
-        return replies.models(self._connection, server)
+        pending = [model for its_server, model in self._journal.read() if its_server == server]
+        return list(dict.fromkeys([*pending[::-1], *replies.models(self._connection, server)]))
+
+    def _take_in_journal(self) -> None:
+        with suppress(file.StoreError):  # On a full disk the replies wait in the journal.
+            for (server, model), new in self._journal.read().items():
+                with file.transaction(self._connection, self.path):
+                    replies.write(self._connection, server, model, new)
+            self._journal.clear()
 
     # Labels and draws
 

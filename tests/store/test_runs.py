@@ -171,3 +171,18 @@ def test_cases_of_one_store_can_go_into_another(imported):
     with Store.open("other.duckdb", write=True) as other:
         other.import_cases("copy", open_source(["log"]))
     assert list(open_source(["copy"], db=Path("other.duckdb")).records()) == [CASE]
+
+
+def test_replies_left_in_the_journal_by_a_crash_count_and_then_move_in(tmp_path):
+    with Store.open("jevcal.duckdb", write=True):
+        pass
+    journal = tmp_path / "jevcal.duckdb.replies"
+    journal.write_text('\n["s", "m", {"k": 1}]\n["s", "m", {"cut": ')
+    with Store.open("jevcal.duckdb") as store:
+        assert store.cached_models("s") == ["m"]
+        assert store.cached_replies("s", "m", ["k", "cut"]) == {"k": 1}
+    with Store.open("jevcal.duckdb", write=True) as store:
+        store.cache_replies("s", "m", {"next": 2})
+    assert not journal.exists()
+    with Store.open("jevcal.duckdb") as store:
+        assert store.cached_replies("s", "m", ["k", "next"]) == {"k": 1, "next": 2}

@@ -1,0 +1,49 @@
+"""Replies on their way into the store, in a file beside it.
+
+A replay must not lose a reply to `kill -9`, and a DuckDB commit for each would cost a third of its
+throughput. Only the process that holds the store for writing appends here.
+"""
+
+import json
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from jevcal.store.file import StoreError, cannot_write
+
+
+class Journal:
+    def __init__(self, store: Path) -> None:
+        self._store = store
+        self._path = Path(f"{store.resolve()}.replies")
+
+    def append(self, server: str, model: str, replies: Mapping[str, Any]) -> None:
+        try:
+            with open(self._path, "a", opener=partial(os.open, mode=0o600)) as file:
+                # The line break comes first, in case a crash cut the last line short.
+                file.write("\n" + json.dumps([server, model, replies]))
+        except OSError as error:
+            raise cannot_write(self._store, error) from None
+
+    def read(self) -> dict[tuple[str, str], dict[str, Any]]:
+        """Replies by server and model, the model that answered last at the end."""
+        try:
+            lines = self._path.read_bytes().splitlines()
+        except FileNotFoundError:
+            return {}
+        except OSError as error:
+            raise StoreError(f"Cannot read {self._path}: {error.strerror}.") from None
+        found: dict[tuple[str, str], dict[str, Any]] = {}
+        for line in lines:
+            with suppress(ValueError):  # An unfinished line was never acknowledged.
+                server, model, replies = json.loads(line)
+                held = found[server, model] = found.pop((server, model), {})
+                for key, reply in replies.items():
+                    held.setdefault(key, reply)
+        return found
+
+    def clear(self) -> None:
+        self._path.unlink(missing_ok=True)
