@@ -93,6 +93,16 @@ def read_answers(question: Question, recorded: Coded[Any]) -> Answers:
     return Answers(question, distinct, recorded.codes)
 
 
+def problem_with(question: Question, answer: Any) -> str | None:
+    """What `read_answers` would find wrong with one answer, without building its arrays."""
+    options = question.options or options_seen(question.type, [answer])
+    try:
+        _read(question, {option: position for position, option in enumerate(options)}, answer)
+    except _InvalidAnswerError as problem:
+        return str(problem)
+    return None
+
+
 def derive(question: Question, probabilities: Floats) -> tuple[Floats, Floats]:
     """Confidence and score by Jev's formulas, for rows of a Choice's or Score's probabilities."""
     width = probabilities.shape[1]

@@ -7,10 +7,9 @@ from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import replace
 
-from jevcal.columns import Coded
 from jevcal.errors import JevcalError
 from jevcal.evaluation.cost import dollars
-from jevcal.policy.answers import read_answers
+from jevcal.policy.answers import problem_with
 from jevcal.replay import pacing
 from jevcal.replay.budget import Budget
 from jevcal.replay.cache import Cache, Call
@@ -141,8 +140,7 @@ class Calls:
         self.replies[call] = reply
         self.errors.pop(call, None)
         for name, question in self._plan.policy.questions.items():
-            given = Coded.of([reply.answers.get(name)])
-            if problem := read_answers(question, given).problems[0]:
+            if problem := problem_with(question, reply.answers.get(name)):
                 self._refused(call, f"the answer to {name} {problem}", may_be_the_cases_fault=False)
                 return
         self._cache.put(call, reply)

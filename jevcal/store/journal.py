@@ -8,7 +8,6 @@ import json
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +18,17 @@ class Journal:
     def __init__(self, store: Path) -> None:
         self._store = store
         self._path = Path(f"{store.resolve()}.replies")
+        self._descriptor: int | None = None
 
     def append(self, server: str, model: str, replies: Mapping[str, Any]) -> None:
+        # The line break comes first, in case a crash cut the last line short.
+        line = ("\n" + json.dumps([server, model, replies])).encode()
         try:
-            with open(self._path, "a", opener=partial(os.open, mode=0o600)) as file:
-                # The line break comes first, in case a crash cut the last line short.
-                file.write("\n" + json.dumps([server, model, replies]))
+            if self._descriptor is None:
+                flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
+                self._descriptor = os.open(self._path, flags, 0o600)
+            while line:
+                line = line[os.write(self._descriptor, line) :]
         except OSError as error:
             raise cannot_write(self._store, error) from None
 
@@ -44,6 +48,11 @@ class Journal:
                 for key, reply in replies.items():
                     held.setdefault(key, reply)
         return found
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
 
     def clear(self) -> None:
         self._path.unlink(missing_ok=True)

@@ -233,6 +233,7 @@ class Store:
         return list(dict.fromkeys([*pending[::-1], *replies.models(self._connection, server)]))
 
     def _take_in_journal(self) -> None:
+        self._journal.close()
         with suppress(file.StoreError):  # On a full disk the replies wait in the journal.
             for (server, model), new in self._journal.read().items():
                 with file.transaction(self._connection, self.path):
