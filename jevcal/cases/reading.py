@@ -22,7 +22,7 @@ from jevcal.cases.paths import suffix_of
 from jevcal.cases.projection import UNREADABLE, projection, records_sql
 from jevcal.cases.sheets import sheet_container
 from jevcal.errors import InputError
-from jevcal.policy.questions import fingerprint
+from jevcal.policy.questions import wording_fingerprint
 from jevcal.text import counted, printable
 
 Progress = Callable[[float, float], None]
@@ -233,7 +233,7 @@ class Reader:
         for (asked,) in self.connection.execute(pending).fetchall():
             wording = json.loads(asked)["wording"]
             questions = {
-                name: fingerprint([each.get(key) for key in ("type", "instructions", "criteria")])
+                name: wording_fingerprint(each)
                 for name, each in (wording.items() if isinstance(wording, Mapping) else ())
                 if isinstance(each, Mapping) and (each.get("instructions") or each.get("criteria"))
             }

@@ -20,6 +20,7 @@ from jevcal.columns import Bools, Coded, Floats, Ints
 from jevcal.errors import InputError
 from jevcal.policy.evaluator import Inputs, answers_for
 from jevcal.policy.model import Policy
+from jevcal.policy.nodes import facts_in
 from jevcal.spelling import find_word
 from jevcal.text import counted, quoted
 
@@ -155,7 +156,7 @@ class Cases:
             return self._array(f"regexp_full_match(command, {literal(pattern)})", np.bool_, False)
 
         # Facts may differ in every case, so they are read only for a gate that has a use for them.
-        if any("facts" in rule.when for rule in policy.rules):
+        if any(facts_in(rule.condition) for rule in policy.rules):
             facts = self.column("facts").map(lambda found: found or {})
         else:
             facts = Coded.constant({}, len(self))

@@ -38,7 +38,7 @@ def command(
     level: Annotated[float, typer.Option(help="Of bounds, intervals and tests.")] = 0.95,
     show: Annotated[int, typer.Option(min=0, metavar="N", help="Cases shown in a list.")] = 10,
     junit: Annotated[Path | None, typer.Option(help="Also write JUnit XML here.")] = None,
-    markdown: Annotated[Path | None, typer.Option(help="Also write Markdown here.")] = None,
+    markdown: options.MarkdownFile = None,
     as_json: options.AsJson = False,
     map: options.MapFile = None,
     labels: options.LabelsFile = None,

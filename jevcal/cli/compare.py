@@ -30,7 +30,7 @@ def command(
         ),
     ] = None,
     level: Annotated[float, typer.Option(help="Of bounds, intervals and tests.")] = 0.95,
-    markdown: Annotated[Path | None, typer.Option(help="Also write Markdown here.")] = None,
+    markdown: options.MarkdownFile = None,
     as_json: options.AsJson = False,
     map: options.MapFile = None,
     labels: options.LabelsFile = None,

@@ -1,6 +1,5 @@
 """`jevcal drift`"""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -37,7 +36,7 @@ def command(
         ),
     ] = None,
     level: Annotated[float, typer.Option(help="False alarms stay under 1 minus this.")] = 0.95,
-    markdown: Annotated[Path | None, typer.Option(help="Also write Markdown here.")] = None,
+    markdown: options.MarkdownFile = None,
     as_json: options.AsJson = False,
     map: options.MapFile = None,
     skip_invalid: options.SkipInvalid = False,

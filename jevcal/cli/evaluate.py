@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def command(
     source: options.Source,
     policy: options.PolicyName = None,
-    bins: Annotated[int, typer.Option(help="Equal-width bins for ECE and reliability.")] = 10,
+    bins: options.Bins = 10,
     by: Annotated[
         list[str] | None,
         typer.Option(

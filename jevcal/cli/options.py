@@ -44,4 +44,6 @@ Database = Annotated[
     typer.Option("--db", envvar="JEVCAL_DB", help="The store.", rich_help_panel=_READING),
 ]
 DEFAULT_DATABASE = Path("jevcal.duckdb")
+Bins = Annotated[int, typer.Option(help="Equal-width bins for ECE and reliability.")]
+MarkdownFile = Annotated[Path | None, typer.Option(help="Also write Markdown here.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on stdout.")]

@@ -36,7 +36,7 @@ def command(
         list[str] | None,
         typer.Option(metavar="FIELD", help="Slice by a field, besides tags.", show_default=False),
     ] = None,
-    bins: Annotated[int, typer.Option(help="Equal-width bins for ECE and reliability.")] = 10,
+    bins: options.Bins = 10,
     figures: Annotated[
         Literal["svg", "png"], typer.Option(help="The format of a Markdown report's figures.")
     ] = "svg",

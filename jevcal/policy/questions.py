@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -17,6 +18,10 @@ def fingerprint(value: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
+def wording_fingerprint(wording: Mapping[str, Any]) -> str:
+    return fingerprint([wording.get(key) for key in ("type", "instructions", "criteria")])
+
+
 @dataclass(frozen=True)
 class Question:
     id: str
@@ -28,9 +33,7 @@ class Question:
 
     @property
     def fingerprint(self) -> str | None:
-        if self.wording is None:
-            return None
-        return fingerprint([self.wording.get(key) for key in ("type", "instructions", "criteria")])
+        return None if self.wording is None else wording_fingerprint(self.wording)
 
 
 def levels(count: int) -> tuple[str, ...]:
