@@ -85,6 +85,7 @@ class Cases:
         self.preset = preset
         self.warnings = list(warnings)
         self.skip_invalid = False
+        self.stored = False  # They are a run of the store, which `files` then holds.
         self.wordings_tried = 1  # On these labels, as far as a store shows.
         # What the user takes on trust about the labels. `assuming` sets them.
         self.assume_fair, self.blind_spot = False, DEFAULT_BLIND_SPOT

@@ -226,7 +226,7 @@ def _more_evidence(tuned: Tuning, given: Given, level: float | None) -> list[tup
 def _recheck(tuned: Tuning, given: Given, flags: Mapping[str, object]) -> list[tuple[str, str]]:
     """Labels are given in the store, so a file goes there first."""
     dataset, found = given.source[0], []
-    if tuned.before.cases.files or dataset.startswith("builtin:"):
+    if not tuned.before.cases.stored:
         dataset = _RECHECK
         load = replace(given, policy=None).line("import", name=dataset)
         found.append(("Store the cases", load))

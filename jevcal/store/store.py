@@ -111,7 +111,7 @@ class Store:
             files=[self.path],  # So that no output may overwrite it.
             preset=found.preset,
         )
-        cases.skip_invalid = skip_invalid
+        cases.skip_invalid, cases.stored = skip_invalid, True
         if len(self.runs(dataset)) > 1:
             cases.wordings_tried = runs.count_wordings(self._connection, dataset)
         return cases

@@ -209,6 +209,15 @@ def test_the_recheck_that_it_offers_cures_it(cli, write_cases, monkeypatch):
     assert (tuned["guarantee"], tuned["thresholds"]) == ("overall", {"flag": 0.5})
 
 
+def test_a_stored_dataset_is_rechecked_where_it_is(cli, write_cases):
+    Path("gate.toml").write_text(ONE_RULE)
+    cli("import", write_cases(slips()), "--name", "slips")
+    shown = cli("tune", "slips", "-p", "gate.toml").out.split("\nNext\n")[1]
+    label, again = (line.split("jevcal ", 1)[1] for line in shown.split("\n")[:2])
+    assert label.startswith("review label slips --policy gate.toml --case ")
+    assert again == "tune slips --policy gate.toml"
+
+
 def test_a_limit_that_no_few_cases_explain_still_raises_the_alarm():
     unsafe = [case for danger in range(100) for case in some(1, danger / 200, "ask")]
     tuned = tune(unsafe + SAFE)
