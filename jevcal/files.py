@@ -10,6 +10,12 @@ from pathlib import Path
 from jevcal.errors import InputError
 
 
+def as_path(given: str | os.PathLike[str]) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(f"A file is named by a path, not by {type(given).__name__}.")
+    return Path(given)
+
+
 def read_text(path: Path, max_bytes: int) -> str:
     try:
         with path.open("rb") as file:

@@ -1,5 +1,6 @@
 """What a notebook hands to the public functions, and gets back."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 import jevcal
 from jevcal import InputError, load_cases, load_policy
+from jevcal.report.write import write_report
 
 POLICY = """
 otherwise = "allow"
@@ -51,6 +53,45 @@ def test_a_wrong_type_is_an_input_error(name, wrong):
     for arguments in ((wrong, "gate.toml"), ("cases.jsonl", wrong)):
         with pytest.raises(InputError):
             getattr(jevcal, name)(*arguments)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_every_function_reads_a_level_as_its_flag_does(name):
+    call = partial(getattr(jevcal, name), "cases.jsonl", "gate.toml")
+    assert call(level="90%").to_dict() == call(level=0.9).to_dict()
+
+
+@pytest.mark.parametrize("wrong", [None, True, "high", 2.5, 101, [0.9]])
+def test_a_setting_that_cannot_be_read_is_an_input_error(wrong):
+    report = partial(write_report, path="report.md")
+    settings = {
+        "level": [jevcal.evaluate, jevcal.tune, jevcal.check, report],
+        "bins": [jevcal.evaluate, jevcal.recalibrate, report],
+        "method": [jevcal.recalibrate],
+        "fit_share": [] if wrong is None else [jevcal.recalibrate],
+    }
+    for name, functions in settings.items():
+        for function in functions:
+            with pytest.raises(InputError, match=name.replace("_", "-")):
+                function("cases.jsonl", "gate.toml", **{name: wrong})
+    with pytest.raises(InputError, match="blind spot"):
+        load_cases("cases.jsonl", blind_spot=wrong)
+
+
+@pytest.mark.parametrize("wrong", [7, [7], object()])
+def test_a_path_a_table_or_a_field_of_a_wrong_type_is_an_input_error(wrong):
+    policy = load_policy("gate.toml")
+    for call in (
+        lambda: jevcal.evaluate("cases.jsonl", policy, by=wrong),
+        lambda: jevcal.check("cases.jsonl", policy, limits=wrong),
+        lambda: jevcal.Gate("command-gate", wrong),
+        lambda: write_report("cases.jsonl", policy, wrong),
+        lambda: policy.save(wrong),
+        lambda: policy.with_thresholds(wrong),
+        lambda: policy.with_thresholds({"stop": wrong}),
+    ):
+        with pytest.raises(InputError):
+            call()
 
 
 def test_a_frame_gives_each_cases_action_rule_and_mistake():

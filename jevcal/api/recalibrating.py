@@ -35,7 +35,7 @@ def recalibrate(
     policy: GivenPolicy,
     *,
     method: str = "auto",
-    fit_share: float | None = None,
+    fit_share: float | str | None = None,
     bins: int = DEFAULT_BINS,
 ) -> RecalibrationResult:
     """Fit corrections to the recorded answers, and keep those that help on unseen groups.

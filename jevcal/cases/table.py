@@ -26,6 +26,7 @@ from jevcal.errors import InputError
 from jevcal.files import replacing
 from jevcal.models import DEFAULT_BLIND_SPOT
 from jevcal.policy.evaluator import Inputs, answers_for
+from jevcal.policy.limits import parse_part
 from jevcal.policy.model import Policy
 from jevcal.policy.nodes import facts_in
 from jevcal.spelling import find_word
@@ -227,9 +228,7 @@ class Cases:
         return other.assuming(self.assume_fair, self.blind_spot)
 
     def assuming(self, fair: bool, blind_spot: float) -> "Cases":
-        if isinstance(blind_spot, str) or not 0 < blind_spot <= 1:
-            raise InputError("The blind spot is a share above 0 and at most 1, such as 0.5 or 50%.")
-        self.assume_fair, self.blind_spot = bool(fair), blind_spot
+        self.assume_fair, self.blind_spot = bool(fair), parse_part("The blind spot", blind_spot)
         return self
 
     def to_frame(self) -> "pd.DataFrame":

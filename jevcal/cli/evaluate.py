@@ -49,10 +49,8 @@ def command(
     Example: jevcal evaluate log.jsonl --policy gate.toml --by model
     """
     from jevcal.api.evaluating import evaluate
-    from jevcal.measure.evaluate import check_settings
     from jevcal.present import evaluation
 
-    check_settings(bins, level)
     cases = sources.open_source(source, map=map, labels=labels, skip_invalid=skip_invalid, db=db)
     cases.assuming(assume_fair, blind_spot)
     gate = (sources.policy_for if decisions else sources.optional_policy)(policy, cases)

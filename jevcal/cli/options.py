@@ -18,10 +18,16 @@ def _level(given: str) -> float:
     return parse_level(given)
 
 
-def _share(given: str) -> float:
-    from jevcal.spelling import as_number
+def _blind_spot(given: str) -> float:
+    from jevcal.policy.limits import parse_part
 
-    return as_number(given)
+    return parse_part("The blind spot", given)
+
+
+def _bins(given: int) -> int:
+    from jevcal.stats.calibration import parse_bins
+
+    return parse_bins(given)
 
 
 Source = Annotated[
@@ -76,7 +82,7 @@ AssumeFair = Annotated[
 BlindSpot = Annotated[
     float,
     typer.Option(
-        parser=_share,
+        parser=_blind_spot,
         metavar="SHARE",
         help="How often a judge flags the gate's misses, compared with other unsafe commands.",
         rich_help_panel=_TRUSTING,
@@ -91,7 +97,9 @@ Traffic = Annotated[
         show_default=False,
     ),
 ]
-Bins = Annotated[int, typer.Option(help="Equal-width bins for ECE and reliability.")]
+Bins = Annotated[
+    int, typer.Option(callback=_bins, help="Equal-width bins for ECE and reliability.")
+]
 MarkdownFile = Annotated[Path | None, typer.Option(help="Also write Markdown here.")]
 Details = Annotated[bool, typer.Option("--details", help="Show every table and list.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on stdout.")]

@@ -8,7 +8,6 @@ import typer
 from jevcal.cli import options, output, sources
 from jevcal.files import refuse_overwrite
 from jevcal.present.steps import Given
-from jevcal.spelling import as_number
 from jevcal.text import printable
 
 
@@ -52,8 +51,7 @@ def command(
     cases = sources.open_source(source, map=map, labels=labels, skip_invalid=skip_invalid, db=db)
     gate = sources.policy_for(policy, cases)
     refuse_overwrite(out, [*cases.files, *gate.files, map, labels, db])
-    share = None if fit_share is None else as_number(fit_share)
-    result = recalibrate(cases, gate, method=method, fit_share=share, bins=bins)
+    result = recalibrate(cases, gate, method=method, fit_share=fit_share, bins=bins)
     if out is not None:
         result.policy.save(out)
     output.warn(result.warnings)

@@ -75,13 +75,11 @@ def command(
 
     Example: jevcal report log.jsonl --policy gate.toml -o report.html
     """
-    from jevcal.measure import evaluate
     from jevcal.policy.limits import false_allow_limits
     from jevcal.policy.loading import load_policy
     from jevcal.report import write
 
     limits = false_allow_limits(max_false_allow or [])
-    evaluate.check_settings(bins, level)
     write.check_settings(out, by or [], commands=not no_commands, figures=figures)
     refuse_overwrite(out, [map, labels, db])
     gate, old_gate = (load_policy(name) if name else None for name in (policy, baseline_policy))

@@ -23,14 +23,13 @@ from jevcal.measure.run import Run, apply_policy
 from jevcal.measure.slices import tag_names, tagged
 from jevcal.notes import Note
 from jevcal.policy.evidence import edited_since, spent
-from jevcal.policy.limits import GivenLimits
+from jevcal.policy.limits import GivenLimits, parse_level
 from jevcal.policy.model import Policy
 from jevcal.policy.schema import LIMIT_NAMES, Limits, SliceLimits
 from jevcal.spelling import as_number, folded
 from jevcal.stats.bounds import (
     DEFAULT_LEVEL,
     Rate,
-    check_level,
     lower_bound,
     max_misses,
     next_look,
@@ -110,7 +109,7 @@ def check_run(
     tuned: TunedFor = NOT_TUNED,
 ) -> Check:
     """`limits` has the shape of a policy's [limits] table, and overrides it key by key."""
-    check_level(level)
+    level = parse_level(level)
     if not new.has_policy and baseline_policy is not None:
         raise InputError("There is a baseline policy, but no new one. Name it with --policy.")
     in_force = (new.policy.limits if new.has_policy else Limits()).with_given(limits)

@@ -23,9 +23,10 @@ from jevcal.measure.run import served_models
 from jevcal.measure.truth import inferred_answers
 from jevcal.notes import Note
 from jevcal.policy.evaluator import decide
+from jevcal.policy.limits import parse_level
 from jevcal.policy.model import Policy
 from jevcal.spelling import folded
-from jevcal.stats.bounds import DEFAULT_LEVEL, check_level, fisher_test
+from jevcal.stats.bounds import DEFAULT_LEVEL, fisher_test
 from jevcal.text import quoted, suggestion
 
 # With fewer groups on a side than this, "no drift" would only mean "no data".
@@ -256,7 +257,7 @@ class Drift:
 
 def drift(old: Log, new: Log, level: float = DEFAULT_LEVEL) -> Drift:
     """Without drift, the chance of any alarm is at most 1 - `level`, whatever the sizes."""
-    check_level(level)
+    level = parse_level(level)
     groups = np.concatenate([old.groups, new.groups])
     samples = draw_samples(groups, np.concatenate([old.requests, new.requests]), len(old))
     if changed := bool(old.gate and new.gate) and _policy_changed(old, new, samples):

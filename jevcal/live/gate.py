@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from jevcal.cases.transcripts.conversation import MAX_COMMAND_PREVIEW, decision_line, shortened
 from jevcal.errors import InputError, JevcalError
+from jevcal.files import as_path
 from jevcal.live import log as logs
 from jevcal.live.calls import Caller, in_background
 from jevcal.live.decisions import Decision, Pending, settle
@@ -242,7 +243,7 @@ def _askable(source: Policy | PathName) -> Policy:
 def _log_path(name: PathName | None, *policies: Policy) -> Path | None:
     if name is None:
         return None
-    path = Path(name).expanduser().resolve()  # An agent may change the working directory.
+    path = as_path(name).expanduser().resolve()  # An agent may change the working directory.
     if not path.name or path.suffix == ".gz":
         raise InputError(f"{quoted(name)} cannot be a log. Name a plain file: decisions.jsonl.")
     if any(file.resolve() == path for policy in policies for file in policy.files):

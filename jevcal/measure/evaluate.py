@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from jevcal.columns import Bools, Ints, count
-from jevcal.errors import InputError
 from jevcal.measure.cost import Cost, Latency, cost_of, latency_of
 from jevcal.measure.estimate import Estimate, estimate
 from jevcal.measure.gate import NO_GATE, GateMetrics, measure_gate
@@ -18,10 +17,11 @@ from jevcal.measure.rates import NO_RATES, GateRates
 from jevcal.measure.reuse import was_tuned_on
 from jevcal.measure.run import Run
 from jevcal.measure.sample import Sample, label_sources, select_sample
-from jevcal.measure.slices import MAX_SLICES, TAGS, no_such_field, slice_rows
+from jevcal.measure.slices import MAX_SLICES, TAGS, no_such_field, slice_fields, slice_rows
 from jevcal.notes import Note
-from jevcal.stats.bounds import DEFAULT_LEVEL, Rate, check_level
-from jevcal.stats.calibration import DEFAULT_BINS, MAX_BINS
+from jevcal.policy.limits import parse_level
+from jevcal.stats.bounds import DEFAULT_LEVEL, Rate
+from jevcal.stats.calibration import DEFAULT_BINS, parse_bins
 
 MAX_MODELS_APART = 20
 
@@ -138,11 +138,11 @@ def evaluate_run(
 
     It then gets no note for differing from the log.
     """
-    check_settings(bins, level)
+    bins, level = parse_bins(bins), parse_level(level)
     sample = sample or select_sample(run)
     parts = _Parts(run, sample, bins, level)
     whole = parts.summary(np.ones(len(run), bool))
-    slices, about_slices = parts.slices([by] if isinstance(by, str) else list(by or ()))
+    slices, about_slices = parts.slices(slice_fields(by))
     apart = list(whole.models)[:MAX_MODELS_APART] if len(whole.models) > 1 else []
     by_model = {name: parts.summary(run.models.where(partial(eq, name))) for name in apart}
     on_log = run.notes_on_log() if run.has_policy and not candidate else ()
@@ -150,12 +150,6 @@ def evaluate_run(
         on_log += (Note("bound_on_tuned_labels"),)
     notes = (*run.notes, *on_log, *sample.notes, *_about_truths(whole), *about_slices)
     return replace(whole, slices=slices, by_model=by_model, notes=notes)
-
-
-def check_settings(bins: int, level: float) -> None:
-    check_level(level)
-    if not 1 <= bins <= MAX_BINS:
-        raise InputError(f"The number of bins must be from 1 to {MAX_BINS}, not {bins}.")
 
 
 class _Parts:

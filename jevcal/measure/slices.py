@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,14 @@ def tag_names(cases: Cases) -> dict[str, str]:
     for tags, times in cases.column(TAGS).tally():
         spellings.update(dict.fromkeys(tags or (), times))
     return {folded(tag): tag for tag, _ in reversed(spellings.most_common())}
+
+
+def slice_fields(by: str | Iterable[str] | None) -> list[str]:
+    """One field's name, or several."""
+    fields = list(by) if isinstance(by, Iterable) and not isinstance(by, str) else [by] * bool(by)
+    if len(names := [field for field in fields if isinstance(field, str)]) < len(fields):
+        raise InputError(f"Slices are by the names of fields, such as model, not by {quoted(by)}.")
+    return names
 
 
 def slice_rows(cases: Cases, field: str, run: Run | None = None) -> tuple[dict[str, Ints], int]:

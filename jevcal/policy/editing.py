@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsFloat
 
 import tomlkit
 
@@ -25,6 +25,9 @@ def edited(policy: Policy, change: Callable[[Any], object]) -> Policy:
 
 
 def with_thresholds(policy: Policy, values: Mapping[str, ThresholdValue]) -> Policy:
+    if not hasattr(values, "items"):
+        raise InputError(f"Give thresholds as a dict of names and values, not {quoted(values)}.")
+
     def change(document: Any) -> None:
         for name, value in values.items():
             if name not in policy.thresholds:
@@ -32,7 +35,7 @@ def with_thresholds(policy: Policy, values: Mapping[str, ThresholdValue]) -> Pol
                 raise InputError(f"Unknown threshold {quoted(name)}. {hint}")
             if value == policy.thresholds[name].shown:
                 continue
-            plain = value if isinstance(value, str) else float(value)
+            plain = float(value) if isinstance(value, SupportsFloat) else str(value)
             if isinstance(document["thresholds"][name], Mapping):
                 document["thresholds"][name]["value"] = plain
             else:

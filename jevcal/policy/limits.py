@@ -1,4 +1,4 @@
-"""Limits and the confidence level, as users give them in flags, in Python and in a policy."""
+"""Limits, the level and other shares, as users give them in flags, in Python and in a policy."""
 
 import math
 import re
@@ -52,6 +52,20 @@ def parse_level(given: float | str) -> float:
             f"The level {quoted(given)} is not from 0.5 to under 1. Write it as 0.95 or 95%."
         )
     return level
+
+
+def parse_part(name: str, given: float | str) -> float:
+    """A setting that is some part of a whole, or all of it.
+
+    >>> parse_part("The blind spot", "50%"), parse_part("The blind spot", 1)
+    (0.5, 1.0)
+    """
+    part = as_number(str(given))
+    if not 0 < part <= 1:
+        raise InputError(
+            f"{name} must be above 0 and at most 1, such as 0.5 or 50%, not {quoted(given)}."
+        )
+    return part
 
 
 def by_tag(name: str, given: GivenLimits) -> ByTag:

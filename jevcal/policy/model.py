@@ -12,6 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from jevcal.columns import Bools
+from jevcal.files import as_path
 from jevcal.policy.nodes import Condition, answers_in, thresholds_in
 from jevcal.policy.questions import Question
 from jevcal.policy.schema import Correction, Costs, Limits, Role, StateTable
@@ -133,4 +134,4 @@ class Policy:
         """Write the policy as TOML, replacing `path` whole or not at all."""
         from jevcal.policy.editing import save
 
-        save(self, Path(path))
+        save(self, as_path(path))

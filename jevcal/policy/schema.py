@@ -164,6 +164,8 @@ class Limits(SliceLimits):
 
     def with_given(self, given: Mapping[str, Any] | None) -> "Limits":
         """These limits, with a caller's on top. `given` has the shape of a [limits] table."""
+        if not isinstance(given or {}, Mapping):
+            raise InputError(f"limits must be a dict of a [limits] table, not {quoted(given)}.")
         with about("limits"):
             over = validated(Limits, dict(given or {}))
         tags = _joined_tags([*self.tags.items(), *over.tags.items()], override=True)

@@ -19,10 +19,11 @@ from jevcal.notes import Note
 from jevcal.policy.answers import Answers, read_answers
 from jevcal.policy.editing import with_corrections
 from jevcal.policy.evaluator import decide
+from jevcal.policy.limits import parse_part
 from jevcal.policy.model import Policy
 from jevcal.policy.schema import PARAMETERS, Correction, Method
 from jevcal.recalibration.fit import FOLDS, Examples, Scored, fit, out_of_fold, sample_of, score
-from jevcal.stats.calibration import DEFAULT_BINS, MAX_BINS
+from jevcal.stats.calibration import DEFAULT_BINS, parse_bins
 from jevcal.text import listed, percent, quoted, suggestion
 
 MIN_GROUPS = 30
@@ -110,10 +111,14 @@ def fit_corrections(
     policy: Policy,
     *,
     method: str = "auto",
-    fit_share: float | None = None,
+    fit_share: float | str | None = None,
     bins: int = DEFAULT_BINS,
 ) -> Recalibration:
-    _check_options(method, fit_share, bins)
+    if method not in ("auto", *METHODS):
+        hint = suggestion(str(method), ["auto", *METHODS])
+        raise InputError(f"Unknown method {quoted(method)}. {hint}")
+    share = None if fit_share is None else parse_part("--fit-share", fit_share)
+    bins = parse_bins(bins)
     # The old policy's warnings may be about the very corrections that are being replaced.
     run = apply_policy(cases, replace(policy, load_warnings=()))
     recorded = {name: read_answers(q, cases.answers(name)) for name, q in policy.questions.items()}
@@ -133,7 +138,7 @@ def fit_corrections(
             f"{quoted(policy.name)}. A correction needs each question's right answer, such as "
             '"truth": {"user_requested": false}; a review does not give it.'
         )
-    share = fit_share or _default_share(policy, count_distinct(run.groups[any_use]))
+    share = share or _default_share(policy, count_distinct(run.groups[any_use]))
     place = places(cases)
     fitting = any_use & (place < share)
     groups = np.zeros(len(cases), np.int64)
@@ -170,16 +175,6 @@ def fit_corrections(
         newly_allowed=count(after.allowed & ~before.allowed),
         notes=(*run.notes, *cautions),
     )
-
-
-def _check_options(method: str, fit_share: float | None, bins: int) -> None:
-    if method != "auto" and method not in METHODS:
-        hint = suggestion(method, ["auto", *METHODS])
-        raise InputError(f"Unknown method {quoted(method)}. {hint}")
-    if fit_share is not None and not 0 < fit_share <= 1:
-        raise InputError("--fit-share must be above 0 and at most 1, such as 0.5 or 50%.")
-    if not 1 <= bins <= MAX_BINS:
-        raise InputError(f"--bins must be from 1 to {MAX_BINS}.")
 
 
 def _has_probabilities(answers: Answers) -> Bools:

@@ -14,9 +14,10 @@ from jevcal.api.tuning import TuningResult
 from jevcal.cases.table import Cases
 from jevcal.compare.check import check_run
 from jevcal.errors import InputError
-from jevcal.files import refuse_overwrite, replacing, write_text
+from jevcal.files import as_path, refuse_overwrite, replacing, write_text
 from jevcal.measure.evaluate import evaluate_run
 from jevcal.measure.run import apply_policy
+from jevcal.measure.slices import slice_fields
 from jevcal.policy.limits import DEFAULT_LIMIT, GivenLimits, false_allow_limits
 from jevcal.policy.questions import fingerprint
 from jevcal.present import document as d
@@ -80,8 +81,7 @@ def write_report(
     its `figures` in a folder beside it. With `commands` false, no case's command, context or state
     is written. `traffic` is as for `tune`. `command_line` is shown as the way to make it again.
     """
-    path, limits = Path(path), false_allow_limits(max_false_allow)
-    fields = [by] if isinstance(by, str) else list(by or ())
+    path, limits, fields = as_path(path), false_allow_limits(max_false_allow), slice_fields(by)
     check_settings(path, fields, commands=commands, figures=figures)
     cases, policy = opened(cases, policy)
     baseline_policy, baseline_cases = opened_baseline(baseline_policy, baseline_cases)

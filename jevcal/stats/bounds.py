@@ -70,11 +70,6 @@ class Rate:
         return f"{counts} ({seen}up to {percent(self.upper)})"
 
 
-def check_level(level: float) -> None:
-    if not 0.5 <= level < 1:
-        raise InputError(f"The level must be at least 0.5 and below 1, such as 0.95, not {level}.")
-
-
 def binomial_cdf(count: int, total: int, chance: float) -> float:
     """P(X <= count), where X is binomial.
 

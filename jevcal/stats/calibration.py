@@ -12,7 +12,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jevcal.columns import Floats, Ints
+from jevcal.errors import InputError
+from jevcal.spelling import as_number
 from jevcal.stats.bounds import DEFAULT_LEVEL, interval
+from jevcal.text import quoted
 
 DEFAULT_BINS = 10
 MAX_BINS = 100
@@ -92,6 +95,17 @@ def tally(
     hits = (cases * np.asarray(happened, float))[kept]
     sizes = None if copies is None else _sums(codes, np.asarray(copies, float)[kept])
     return Tally(distinct, _sums(codes, cases[kept]), _sums(codes, hits), sizes)
+
+
+def parse_bins(given: int | str) -> int:
+    """
+    >>> parse_bins("15")
+    15
+    """
+    bins = as_number(str(given))
+    if bins not in range(1, MAX_BINS + 1):
+        raise InputError(f"The number of bins must be from 1 to {MAX_BINS}, not {quoted(given)}.")
+    return int(bins)
 
 
 def bin_of(probabilities: Floats, bins: int) -> Ints:
