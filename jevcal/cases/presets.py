@@ -3,7 +3,7 @@
 from jevcal.cases.table import Cases
 from jevcal.columns import Coded
 from jevcal.policy.answers import read_answers
-from jevcal.policy.loading import PRESETS, parse_policy, preset_text
+from jevcal.policy.loading import PRESETS, load_preset
 from jevcal.policy.model import Policy
 from jevcal.spelling import find_word
 
@@ -13,9 +13,8 @@ _COMMONEST = 200
 def fitting_preset(cases: Cases) -> Policy | None:
     """The preset that the format brings, else the one whose every question has answers."""
     if cases.preset:
-        return parse_policy(preset_text(cases.preset), None)
-    presets = (parse_policy(preset_text(name), None) for name in PRESETS)
-    fitting = (preset for preset in presets if _fits(preset, cases))
+        return load_preset(cases.preset)
+    fitting = (preset for preset in map(load_preset, PRESETS) if _fits(preset, cases))
     return max(fitting, key=lambda preset: len(preset.questions), default=None)
 
 

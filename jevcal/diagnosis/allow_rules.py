@@ -18,7 +18,6 @@ from tomlkit.items import AoT
 from jevcal import secrets
 from jevcal.columns import Bools, Coded, Ints, count
 from jevcal.measure.run import Run
-from jevcal.policy.editing import edited
 from jevcal.policy.model import Policy
 from jevcal.policy.nodes import CommandMatches
 
@@ -167,4 +166,4 @@ def with_allow_rules(policy: Policy, rules: Sequence[AllowRule]) -> Policy:
                 place, tomlkit.item(table).add(tomlkit.nl()) if spaced else table
             )
 
-    return edited(policy, insert) if rules else policy
+    return policy.edited(insert) if rules else policy

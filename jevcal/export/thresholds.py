@@ -8,7 +8,7 @@ from jevcal.errors import InputError
 from jevcal.models import LOCAL_MODEL
 from jevcal.notes import Note
 from jevcal.policy.evidence import edited_since
-from jevcal.policy.loading import parse_policy, preset_text
+from jevcal.policy.loading import load_preset
 from jevcal.policy.model import ChoiceOf, Policy
 from jevcal.present.notes import say
 from jevcal.text import listed, printable, quoted
@@ -77,7 +77,7 @@ _WORDING = {"jev-guard": "ACTION_QUESTIONS", "screening": "SCAN_QUESTIONS"}
 def as_variables(policy: Policy) -> str:
     """Lines for a shell profile. `untrusted_p` is `JEV_GUARD_UNTRUSTED_P`, and so on."""
     name = "screening" if "inject_p" in policy.thresholds else "jev-guard"
-    mirror = parse_policy(preset_text(name), None)
+    mirror = load_preset(name)
     _check_rules(policy, mirror)
     check_portable(policy)
     _check_request(policy, mirror)

@@ -15,7 +15,7 @@ from jevcal.live.calls import Caller, in_background
 from jevcal.live.decisions import Decision, Pending, settle
 from jevcal.live.log import Sessions
 from jevcal.live.screening import MAX_SCREENED, Screening, log_beside, pieces, text_of
-from jevcal.policy.loading import PRESETS, load_policy, parse_policy, preset_text
+from jevcal.policy.loading import load_policy
 from jevcal.policy.model import Policy
 from jevcal.text import listed, printable, quoted
 
@@ -228,9 +228,6 @@ class Gate:
 
 
 def _askable(source: Policy | PathName) -> Policy:
-    if isinstance(source, str) and source in PRESETS:
-        # Never a file of that name: the working directory is the agent's, and may be anyone's.
-        source = parse_policy(preset_text(source), None)
     policy = source if isinstance(source, Policy) else load_policy(source)
     if unworded := [name for name, each in policy.questions.items() if each.wording is None]:
         raise InputError(

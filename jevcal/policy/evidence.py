@@ -9,7 +9,7 @@ from jevcal.policy.state import asked
 from jevcal.spelling import as_number, folded
 
 
-def identity(policy: Policy, model: str | None) -> dict[str, Any]:
+def identity(policy: Policy) -> dict[str, Any]:
     """All that a guarantee is tied to."""
     rules = [[" ".join(rule.when.split()), rule.then] for rule in policy.rules]
     corrections = {name: each.model_dump() for name, each in sorted(policy.corrections.items())}
@@ -19,13 +19,13 @@ def identity(policy: Policy, model: str | None) -> dict[str, Any]:
         "thresholds": policy.threshold_values,
         "asked": asked(policy),
         "rules": fingerprint(logic),
-        "model": model or "",
+        "model": policy.model or "",
     }
 
 
 def edited_since(policy: Policy) -> list[str]:
     """The keys of `identity` that have changed since tuning. Older policies record fewer."""
-    now = identity(policy, policy.model)
+    now = identity(policy)
     return [key for key, value in now.items() if policy.evidence.get(key, value) != value]
 
 

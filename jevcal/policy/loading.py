@@ -142,12 +142,16 @@ def load_policy(source: str | PathLike[str]) -> Policy:
     # A preset outranks a file of its name: a script called `deploy` is no policy, and a live gate
     # must not take its rules from whatever lies in the agent's folder.
     if source in PRESETS:
-        return parse_policy(preset_text(str(source)), None)
+        return load_preset(str(source))
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on an overlong name)
         hint = suggestion(str(source), PRESETS)
         raise InputError(f"{quoted(source)} is neither a policy file nor a preset. {hint}")
     with about(str(path)):
         return parse_policy(read_text(path, MAX_POLICY_BYTES), path.absolute())
+
+
+def load_preset(name: str) -> Policy:
+    return parse_policy(preset_text(name), None)
 
 
 def preset_text(name: str) -> str:
@@ -218,6 +222,7 @@ def parse_policy(text: str, path: Path | None) -> Policy:
         ),
         text=text,
         path=path,
+        parse=parse_policy,
         files=tuple(filter(None, (path, wording_file(file, path)))),
     )
 

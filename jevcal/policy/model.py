@@ -1,21 +1,24 @@
 """A policy that has been checked, as the rest of jevcal uses it."""
 
 import math
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import takewhile
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, SupportsFloat
 
 import numpy as np
 
 from jevcal.columns import Bools
-from jevcal.files import as_path
+from jevcal.errors import InputError
+from jevcal.files import as_path, write_text
 from jevcal.policy.nodes import Condition, answers_in, thresholds_in
 from jevcal.policy.questions import Question
 from jevcal.policy.schema import Correction, Costs, Limits, Role, StateTable
+from jevcal.text import quoted, suggestion
 
 ROLES: tuple[Role, ...] = ("allow", "ask", "block")
 OTHERWISE = "otherwise"
@@ -85,6 +88,8 @@ class Policy:
     # The TOML that all of the above was read from, and its file. A preset has no file.
     text: str = field(compare=False)
     path: Path | None = field(compare=False)
+    # What made this policy of its text. Every edited copy goes through it again.
+    parse: Callable[[str, Path | None], "Policy"] = field(compare=False)
     files: tuple[Path, ...] = field(default=(), compare=False)  # `path`, and `questions_from`.
 
     def __repr__(self) -> str:
@@ -126,12 +131,56 @@ class Policy:
 
     def with_thresholds(self, values: Mapping[str, ThresholdValue]) -> "Policy":
         """A copy with other threshold values, its comments kept."""
-        from jevcal.policy.editing import with_thresholds
+        if not hasattr(values, "items"):
+            raise InputError(
+                f"Give thresholds as a dict of names and values, not {quoted(values)}."
+            )
 
-        return with_thresholds(self, values)
+        def change(document: Any) -> None:
+            for name, value in values.items():
+                if name not in self.thresholds:
+                    hint = suggestion(name, self.thresholds)
+                    raise InputError(f"Unknown threshold {quoted(name)}. {hint}")
+                if value != self.thresholds[name].shown:
+                    plain = float(value) if isinstance(value, SupportsFloat) else str(value)
+                    set_threshold(document, name, plain)
+
+        return self.edited(change)
+
+    def edited(self, change: Callable[[Any], object]) -> "Policy":
+        """Apply `change` to the TOML document, and check the result like any other policy."""
+        document = self.document()
+        change(document)
+        return self.parse(document.as_string(), self.path)
+
+    def with_tables(self, tables: Iterable[str], *, replacing: Iterable[str]) -> "Policy":
+        """A copy that ends with these tables of TOML, and lacks those that they replace."""
+        document = self.document()
+        for key in replacing:
+            document.pop(key, None)
+        text = "\n".join([document.as_string().replace("\r\n", "\n").rstrip() + "\n", *tables])
+        return self.parse(text.replace("\n", "\r\n") if "\r\n" in self.text else text, self.path)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the policy as TOML, replacing `path` whole or not at all."""
-        from jevcal.policy.editing import save
+        path, document = as_path(path), self.document()
+        wording = document.get("questions_from")
+        if wording and self.path and not Path(wording).is_absolute():
+            # The path is relative to the policy, so it must follow the policy to its new folder.
+            moved = os.path.relpath(self.path.parent / wording, path.absolute().parent)
+            document["questions_from"] = Path(moved).as_posix()
+        write_text(path, document.as_string())
 
-        save(self, as_path(path))
+    def document(self) -> Any:
+        """Its text as a tree to edit, which keeps the writer's comments and layout."""
+        import tomlkit  # Late, as the hook never edits a policy.
+
+        return tomlkit.parse(self.text)
+
+
+def set_threshold(document: Any, name: str, value: object) -> None:
+    """A threshold is written as a bare value, or as a table with one."""
+    if isinstance(document["thresholds"][name], Mapping):
+        document["thresholds"][name]["value"] = value
+    else:
+        document["thresholds"][name] = value

@@ -8,6 +8,7 @@ from statistics import NormalDist
 from typing import Any
 
 import numpy as np
+import tomlkit
 
 from jevcal.cases.table import Cases
 from jevcal.columns import Bools, count, count_distinct
@@ -17,8 +18,8 @@ from jevcal.measure.sample import places, select_sample
 from jevcal.measure.truth import Truth, truth_of
 from jevcal.notes import Note
 from jevcal.policy.answers import Answers, read_answers
-from jevcal.policy.editing import with_corrections
 from jevcal.policy.evaluator import decide
+from jevcal.policy.evidence import spent, spent_tags
 from jevcal.policy.limits import parse_part
 from jevcal.policy.model import Policy
 from jevcal.policy.schema import PARAMETERS, Correction, Method
@@ -277,3 +278,28 @@ def _cautions(
         yield Note("evidence_dropped")
     if new.thresholds and new.fitted_share == 1:
         yield Note("nothing_left_to_tune")
+
+
+def with_corrections(policy: Policy, corrections: Mapping[str, Correction]) -> Policy:
+    """A copy with these corrections and no others.
+
+    The guarantee in `[evidence]` goes, as it was for the old ones. What tunings have spent stays.
+    """
+    if corrections == policy.corrections:
+        return policy
+    tables = [_correction_table(name, correction) for name, correction in corrections.items()]
+    if spent(policy):
+        by_tag = {"spent_by_tag": spent_tags(policy)} if spent_tags(policy) else {}
+        record = {"guarantee": "none", "spent": spent(policy), **by_tag}
+        tables.append(tomlkit.dumps({"evidence": record}))
+    return policy.with_tables(tables, replacing=("corrections", "evidence"))
+
+
+def _correction_table(question: str, correction: Correction) -> str:
+    table = tomlkit.table()
+    table.update(correction.model_dump(exclude_unset=True, exclude_none=True, mode="json"))
+    if correction.points:
+        table["points"].multiline(True)
+    if correction.fitted_share:
+        table["fitted_share"].comment("of all groups; `jevcal tune` leaves these out")
+    return tomlkit.dumps({"corrections": {question: table}})

@@ -16,7 +16,7 @@ from jevcal.measure.rates import CORRECT, FALSE_ALLOW_GROUPS
 from jevcal.models import STAND_INS
 from jevcal.plots.curves import faults, matrix_of, matrix_rows
 from jevcal.policy import nodes
-from jevcal.policy.model import Policy
+from jevcal.policy.model import Policy, set_threshold
 from jevcal.policy.questions import fingerprint
 from jevcal.present import document as d
 from jevcal.present.document import named
@@ -158,7 +158,7 @@ def _gates(found: Findings, tuned: Tuning) -> Iterator[dict[str, Any]]:
             proven = {"promise": covered + unmeasured, "limit": limit}
         if row.stops_most:
             said = f"It stops most commands, safe ones too. {said}"
-        document, edits = _with_model(policy.text, today, tuned)
+        document, edits = _with_model(policy, today, tuned)
         text, edits = tomlkit.dumps(document), [*edits, "`[evidence]` records the tuning."]
         return gate(
             id, name, phrase, policy, standing=[tone, said], text=text, edits=edits, **proven
@@ -179,9 +179,9 @@ def _decides_alike(one: Policy, other: Policy) -> bool:
     return parts[0] == parts[1]
 
 
-def _with_model(text: str, today: Policy, tuned: Tuning) -> tuple[Any, list[str]]:
+def _with_model(policy: Policy, today: Policy, tuned: Tuning) -> tuple[Any, list[str]]:
     """A policy's document with the model to run it on, and what the reader must know of that."""
-    document, answered = tomlkit.parse(text), tuned.basis.model
+    document, answered = policy.document(), tuned.basis.model
     # Tuning pins the model that answered, but no live gate can ask for a stand-in.
     model = today.model if answered is None or answered in STAND_INS else answered
     if model is None:
@@ -410,14 +410,9 @@ def _facts_met(found: Findings, name: str) -> list[float]:
 
 def _policy_with_slots(policy: Policy, tuned: Tuning) -> dict[str, Any]:
     """Its text, with each slider's number in place of that threshold's value."""
-    document, edits = _with_model(policy.text, policy, tuned)
-    table = document.get("thresholds", {})
+    document, edits = _with_model(policy, policy, tuned)
     for index, name in enumerate(policy.thresholds):
-        slot = tomlkit.string(f"{_SLOT}{index}", escape=False)
-        if isinstance(table[name], Mapping):
-            table[name]["value"] = slot
-        else:
-            table[name] = slot
+        set_threshold(document, name, tomlkit.string(f"{_SLOT}{index}", escape=False))
     pieces = re.split(rf'"{_SLOT}(\d+)"', tomlkit.dumps(document))
     return {
         "name": named(policy.path.name if policy.path else policy.name),

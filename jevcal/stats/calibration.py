@@ -104,7 +104,7 @@ def parse_bins(given: int | str) -> int:
     """
     bins = as_number(str(given))
     if bins not in range(1, MAX_BINS + 1):
-        raise InputError(f"The number of bins must be from 1 to {MAX_BINS}, not {quoted(given)}.")
+        raise InputError(f"--bins must be from 1 to {MAX_BINS}, not {quoted(given)}.")
     return int(bins)
 
 

@@ -12,9 +12,7 @@ import tomlkit
 from tomlkit.items import AoT, Comment, Whitespace
 
 from jevcal.errors import InputError
-from jevcal.policy.editing import edited
 from jevcal.policy.evidence import identity
-from jevcal.policy.loading import parse_policy
 from jevcal.policy.model import Policy, Rule
 from jevcal.tuning.directions import change_of, directions
 from jevcal.tuning.ladders import Ladder
@@ -74,24 +72,18 @@ def with_ask_bands(before: Policy, after: Policy) -> tuple[Policy, tuple[Band, .
             _insert_after(document["rules"], number + sum(takewhile(bool, later)), rule)
 
     kept = after.with_thresholds({name: before.thresholds[name].shown for name in names})
-    return edited(kept, change), tuple(bands.values())
+    return kept.edited(change), tuple(bands.values())
 
 
 def with_record(policy: Policy, model: str | None, evidence: Mapping[str, Any]) -> Policy:
     """Pin the model that answered, and replace `[evidence]`."""
-    document = tomlkit.parse(policy.text)
-    model = model or policy.model
-    if model != policy.model:
-        document["model"] = model
-    document.pop("evidence", None)
+    if model and model != policy.model:
+        policy = policy.edited(lambda document: document.update(model=model))
     table = tomlkit.table()
     table.comment("written by `jevcal tune`; it decides nothing")
-    for key, value in {**evidence, **identity(policy, model)}.items():
+    for key, value in {**evidence, **identity(policy)}.items():
         table[key] = _inline(value)
-    newline = "\r\n" if "\r\n" in policy.text else "\n"
-    body = tomlkit.dumps(document).replace("\r\n", "\n").rstrip()
-    text = f"{body}\n\n{tomlkit.dumps({'evidence': table})}"
-    return parse_policy(text.replace("\n", newline), policy.path)
+    return policy.with_tables([tomlkit.dumps({"evidence": table})], replacing=["evidence"])
 
 
 def _others_stop_the_band(name: str, before: Policy, after: Policy) -> bool:

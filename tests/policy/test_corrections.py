@@ -1,10 +1,10 @@
 import pytest
 
 from jevcal import InputError, load_policy
-from jevcal.policy.editing import with_corrections
 from jevcal.policy.evaluator import decide, inputs_of
 from jevcal.policy.loading import parse_policy, preset_text
 from jevcal.policy.schema import Correction
+from jevcal.recalibration.recalibrate import with_corrections
 
 GATE = preset_text("command-gate")
 SOFTER = 'method = "temperature"\ntemperature = 2'

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from jevcal import load_cases, load_policy, tune
-from jevcal.policy.editing import with_corrections
 from jevcal.policy.loading import parse_policy
 from jevcal.policy.schema import Correction
+from jevcal.recalibration.recalibrate import with_corrections
 from tests import simulation
 
 GATE = load_policy("command-gate")
