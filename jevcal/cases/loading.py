@@ -35,6 +35,10 @@ Source: TypeAlias = "Name | Iterable[Name] | Iterable[Mapping[str, Any]] | pd.Da
 _QUICKEST_CALL_MS = 10
 
 
+class AboutOrphans(str):
+    """A warning of verdicts that found no case. A store may yet hold those cases."""
+
+
 def load_cases(
     source: Source,
     *,
@@ -79,10 +83,11 @@ def load_cases(
     if not len(cases):
         raise InputError("\n".join([f"{name} holds no cases.", *cases.warnings]))
     if reviews := [orphan for orphan in orphans if "review" in orphan]:
-        cases.warnings.append(
+        warning = AboutOrphans(
             f"Left out {counted(len(reviews), 'review')} whose decision is not in {name}, such "
             f"as {quoted(reviews[0]['id'])}. Name the earlier log too."
         )
+        cases.warnings.append(warning)
     if labels is not None:
         cases = join_labels(cases, labels, reader.map)
     if reader.map:

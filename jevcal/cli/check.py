@@ -1,6 +1,5 @@
 """`jevcal check`"""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -90,15 +89,12 @@ def command(
         raise InputError(f"--junit and --markdown both name {junit}. Give each its own file.")
     gate = None if policy is None else load_policy(policy)
     old_gate = None if baseline_policy is None else load_policy(baseline_policy)
-    read = partial(sources.open_source, map=map, labels=labels, skip_invalid=skip_invalid, db=db)
-    cases = read(source).assuming(assume_fair, blind_spot)
-    old_cases = cases if baseline_source == source else None
-    if baseline_source and old_cases is None:
-        old_cases = read(baseline_source)
-    log = sources.open_traffic(traffic, skip_invalid=skip_invalid, db=db)
-    used = [each for each in (cases, log, old_cases, gate, old_gate) if each is not None]
+    given = Given(source, policy, map, labels, skip_invalid, db, assume_fair, blind_spot)
+    cases = sources.open_source(given)
+    old_cases = sources.open_baseline(given, cases, baseline_source)
+    log = sources.open_traffic(given, traffic)
     for path in (junit, markdown):
-        files.refuse_overwrite(path, [*(f for each in used for f in each.files), map, labels, db])
+        sources.protect(path, given, cases, log, old_cases, gate, old_gate)
 
     result = check(
         cases,
@@ -120,7 +116,6 @@ def command(
     if as_json:
         output.print_json(result.to_dict())
     else:
-        given = Given(source, policy, map, labels, skip_invalid, db, assume_fair, blind_spot)
         shown = (
             checking.blocks(result, most) if details or show is not None else checking.brief(result)
         )

@@ -1,5 +1,6 @@
 """`jevcal compare`"""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -73,15 +74,11 @@ def command(
             f"There are {counted(len(names), 'run')} and {len(gates)} policies. "
             "Give --policy once, or once for each run."
         )
+    given = Given(runs, None, map, labels, skip_invalid, db, assume_fair, blind_spot)
     opened = {
-        name: sources.open_source(
-            [name], map=map, labels=labels, skip_invalid=skip_invalid, db=db
-        ).assuming(assume_fair, blind_spot)
-        for name in dict.fromkeys(names)
+        name: sources.open_source(replace(given, source=[name])) for name in dict.fromkeys(names)
     }
-    read = [path for cases in opened.values() for path in cases.files]
-    read += [path for gate in gates for path in gate.files]
-    files.refuse_overwrite(markdown, [*read, map, labels, db])
+    sources.protect(markdown, given, *opened.values(), *gates)
 
     titles = _shortened(names)
     if len(gates) > 1:
@@ -102,7 +99,6 @@ def command(
     if as_json:
         output.print_json(comparison.as_dict(result))
     else:
-        given = Given(runs, None, map, labels, skip_invalid, db, assume_fair, blind_spot)
         output.show([*comparison.blocks(result, details), *comparison.steps(result, given, policy)])
     if result.ranking and not result.ranking.ranked:
         raise typer.Exit(EvidenceError.exit_code)

@@ -7,6 +7,7 @@ import typer
 from jevcal import files
 from jevcal.cli import options, output, sources
 from jevcal.errors import InputError
+from jevcal.present.steps import Given
 
 
 def command(
@@ -59,27 +60,26 @@ def command(
     from jevcal.present.markdown import as_markdown
     from jevcal.present.notes import say_all
 
-    if sum(given is not None for given in (baseline_source or None, since, baseline_model)) != 1:
+    if sum(each is not None for each in (baseline_source or None, since, baseline_model)) != 1:
         raise InputError(
             "Say what to compare with, by exactly one of --baseline-source OLD, --since 7d and "
             "--baseline-model MODEL."
         )
     gate = None if policy is None else load_policy(policy)
-    opened = [
-        sources.open_source(names, map=map, skip_invalid=skip_invalid, db=db)
-        for names in (baseline_source, source)
-        if names
-    ]
-    read = [path for cases in opened for path in cases.files]
-    files.refuse_overwrite(markdown, [*read, *(gate.files if gate else ()), map, db])
-    recorded = gate is None and all(cases.present("applied").any() for cases in opened)
+    given = Given(source, policy, map, None, skip_invalid, db)
+    cases = sources.open_source(given)
+    earlier = sources.open_baseline(given, cases, baseline_source)
+    opened = [cases] if earlier is None else [earlier, cases]
+    sources.protect(markdown, given, *opened, gate)
+
+    recorded = gate is None and all(each.present("applied").any() for each in opened)
     if gate is not None:
-        for cases in opened:
-            check_wording(cases, gate, cases.inputs(gate))
-    gate = gate or fitting_preset(opened[-1])
-    sides = [read_log(cases, gate, recorded=recorded) for cases in opened]
+        for each in opened:
+            check_wording(each, gate, each.inputs(gate))
+    gate = gate or fitting_preset(cases)
+    sides = [read_log(each, gate, recorded=recorded) for each in opened]
     if since is not None:
-        old, new = split_by_time(sides[0], opened[0].times(), since)
+        old, new = split_by_time(sides[0], cases.times(), since)
     elif baseline_model is not None:
         old, new = split_by_model(sides[0], baseline_model)
     else:

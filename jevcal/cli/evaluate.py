@@ -8,7 +8,7 @@ import typer
 
 from jevcal.cli import options, output, sources
 from jevcal.errors import EvidenceError
-from jevcal.files import refuse_overwrite, replacing
+from jevcal.files import replacing
 from jevcal.present.steps import Given
 from jevcal.text import counted, printable
 
@@ -51,10 +51,10 @@ def command(
     from jevcal.api.evaluating import evaluate
     from jevcal.present import evaluation
 
-    cases = sources.open_source(source, map=map, labels=labels, skip_invalid=skip_invalid, db=db)
-    cases.assuming(assume_fair, blind_spot)
+    given = Given(source, policy, map, labels, skip_invalid, db, assume_fair, blind_spot)
+    cases = sources.open_source(given)
     gate = (sources.policy_for if decisions else sources.optional_policy)(policy, cases)
-    refuse_overwrite(decisions, [*cases.files, *(gate.files if gate else ()), map, labels, db])
+    sources.protect(decisions, given, cases, gate)
     result = evaluate(cases, gate, bins=bins, by=by, level=level)
     if decisions:
         _write_decisions(result.run, decisions)
@@ -64,7 +64,6 @@ def command(
     if as_json:
         output.print_json(result.to_dict())
     else:
-        given = Given(source, policy, map, labels, skip_invalid, db, assume_fair, blind_spot)
         output.show([*evaluation.blocks(result, details), *evaluation.steps(result, given)])
     if result.mostly_failed or (result.nothing_labelled and not decisions):
         raise typer.Exit(EvidenceError.exit_code)

@@ -6,9 +6,10 @@ from typing import Annotated
 
 import typer
 
-from jevcal.cli import options, output
+from jevcal.cli import options, output, sources
 from jevcal.errors import InputError
 from jevcal.files import refuse_overwrite, write_text
+from jevcal.present.steps import Given
 from jevcal.text import counted, printable
 
 app = typer.Typer(
@@ -60,17 +61,17 @@ def cases(
 
     Example: jevcal export cases commands@run-1 -o cases.jsonl
     """
-    from jevcal.cli.sources import open_source, policy_for
     from jevcal.export.cases import export_cases, format_of, misses_of
 
     form = format_of(out)
     if policy is not None and form != "jevl" and not misses:
         raise InputError("--policy is for .jevl only, or for --misses: other cases go as they are.")
-    loaded = open_source(source, map=map, labels=labels, skip_invalid=skip_invalid, db=db)
-    gate = policy_for(policy, loaded) if form == "jevl" or misses else None
+    given = Given(source, policy, map, labels, skip_invalid, db)
+    loaded = sources.open_source(given)
+    gate = sources.policy_for(policy, loaded) if form == "jevl" or misses else None
     if gate and misses:
         loaded = misses_of(loaded, gate)
-    refuse_overwrite(out, [*loaded.files, *(gate.files if gate else ()), map, labels, db])
+    sources.protect(out, given, loaded, gate)
     warnings = [*loaded.warnings, *export_cases(loaded, out, gate)]
     output.warn(warnings)
     if as_json:

@@ -1,7 +1,6 @@
 """`jevcal import`."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -15,7 +14,7 @@ from jevcal.cli.options import (
     MapFile,
     SkipInvalid,
 )
-from jevcal.present.steps import command_line
+from jevcal.present.steps import Given, command_line
 from jevcal.text import counted
 
 if TYPE_CHECKING:
@@ -53,9 +52,8 @@ def command(
 
     Example: jevcal import log.jsonl
     """
-    done, source, warnings = import_files(
-        files, name, db, run=run, replace=replace, map=map, labels=labels, skip_invalid=skip_invalid
-    )
+    given = Given(files, None, map, labels, skip_invalid, db)
+    done, source, warnings = import_files(given, name, run=run, replace=replace)
     output.warn(warnings)
     if as_json:
         where = {"dataset": done.run.dataset, "run": done.run.name, "cases": done.run.cases}
@@ -67,26 +65,19 @@ def command(
 
 
 def import_files(
-    files: list[str],
-    name: str | None,
-    db: Path,
-    *,
-    run: str = "imported",
-    replace: bool = False,
-    map: Path | None = None,
-    labels: Path | None = None,
-    skip_invalid: bool = False,
+    given: Given, name: str | None, *, run: str = "imported", replace: bool = False
 ) -> tuple["Imported", str, list[str]]:
     """What was imported, the SOURCE that now means it, and warnings."""
+    from jevcal.cases.loading import AboutOrphans
     from jevcal.store.store import Store
 
-    cases = sources.read_files(files, map=map, labels=labels, skip_invalid=skip_invalid)
-    dataset = sources.dataset_name(files, name)
-    with output.progress("Storing cases"), Store.open(db, write=True) as store:
+    cases = sources.read_files(given)
+    dataset = sources.dataset_name(given.source, name)
+    with output.progress("Storing cases"), Store.open(given.db, write=True) as store:
         done = store.import_cases(dataset, cases, run=run, named=name is not None, replace=replace)
         source = store.source_of(done.run)
     # The reader could not know that the store holds the cases of those reviews.
-    warnings = [each for each in cases.warnings if "whose decision is not in" not in each]
+    warnings = [each for each in cases.warnings if not isinstance(each, AboutOrphans)]
     if done.unplaced:
         warnings.append(
             f"Left out {counted(done.unplaced, 'verdict')} whose decision is neither in "

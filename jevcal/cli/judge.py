@@ -8,7 +8,7 @@ import typer
 
 from jevcal.cli import options, output, replay, sources
 from jevcal.errors import EvidenceError, InputError
-from jevcal.files import read_text
+from jevcal.files import read_text, refuse_overwrite
 from jevcal.text import counted
 
 _MAX_RUBRIC_BYTES = 100_000
@@ -56,12 +56,14 @@ def command(
         raise InputError("-o writes JSON Lines or CSV: name a .jsonl or .csv file.")
     rates = None if price is None else Price(*_rates(price))
     criteria = None if rubric is None else _rubric(rubric)
-    cases = sources.open_source(source, map=map, skip_invalid=skip_invalid, db=db)
+    given = Given(source, policy, map, skip_invalid=skip_invalid, db=db)
+    cases = sources.open_source(given)
     if rubric is None and cases.questions:
         gate = sources.policy_for(policy, cases)
     else:
         gate = sources.optional_policy(policy, cases) or load_policy("command-gate")
-    replay.check_output(out, db, [*cases.files, *gate.files, map, rubric])
+    sources.protect(out, given, cases, gate)
+    refuse_overwrite(out, [rubric])
     docket = docket_for(cases, gate, criteria, redact=redact)
     job = job_for(docket, Settings(model, 1, concurrency, timeout, max_cost), rates)
     warnings = list(cases.warnings)
@@ -87,7 +89,6 @@ def command(
             verdicts.write(out)
         later, more = words.verdict_warnings(verdicts), {}
         problem = words.judge_problem(verdicts, gate.limits.max_error_rate)
-        given = Given(source, policy, map, skip_invalid=skip_invalid, db=db)
         draw = given.line("review", "draw", budget=400, judge=out)
         blocks = words.verdict_blocks(verdicts, out, draw)
     output.warn(later)

@@ -7,7 +7,6 @@ import typer
 
 from jevcal.cli import options, output, sources
 from jevcal.errors import EvidenceError
-from jevcal.files import refuse_overwrite
 from jevcal.present.steps import Given
 
 
@@ -36,9 +35,10 @@ def command(
     from jevcal.api.diagnosing import mistakes
     from jevcal.present import mistakes as words
 
-    cases = sources.open_source(source, map=map, labels=labels, skip_invalid=skip_invalid, db=db)
+    given = Given(source, policy, map, labels, skip_invalid, db)
+    cases = sources.open_source(given)
     gate = sources.policy_for(policy, cases)
-    refuse_overwrite(out, [*cases.files, *gate.files, map, labels, db])
+    sources.protect(out, given, cases, gate)
     result = mistakes(cases, gate)
     written = out if result.allow_rules else None
     if written:
@@ -48,7 +48,6 @@ def command(
     if as_json:
         output.print_json(result.to_dict())
     else:
-        given = Given(source, policy, map, labels, skip_invalid, db)
         output.show([*words.blocks(result, details=details), *words.steps(result, given, written)])
     if written:
         output.note(words.wrote(result, written))

@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from jevcal.cli import options, output, sources
-from jevcal.files import refuse_overwrite
 from jevcal.present.steps import Given
 from jevcal.text import printable
 
@@ -48,9 +47,10 @@ def command(
     from jevcal.api.recalibrating import recalibrate
     from jevcal.present import recalibration
 
-    cases = sources.open_source(source, map=map, labels=labels, skip_invalid=skip_invalid, db=db)
+    given = Given(source, policy, map, labels, skip_invalid, db)
+    cases = sources.open_source(given)
     gate = sources.policy_for(policy, cases)
-    refuse_overwrite(out, [*cases.files, *gate.files, map, labels, db])
+    sources.protect(out, given, cases, gate)
     result = recalibrate(cases, gate, method=method, fit_share=fit_share, bins=bins)
     if out is not None:
         result.policy.save(out)
@@ -58,7 +58,6 @@ def command(
     if as_json:
         output.print_json(result.to_dict())
         return
-    given = Given(source, policy, map, labels, skip_invalid, db)
     output.show([*recalibration.blocks(result), *recalibration.steps(result, given, out)])
     if out:
         output.note(f"Wrote {printable(str(out))}{', unchanged' if result.policy is gate else ''}.")

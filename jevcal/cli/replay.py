@@ -10,7 +10,7 @@ import typer
 
 from jevcal.cli import options, output, sources
 from jevcal.errors import EvidenceError, InputError
-from jevcal.files import refuse_overwrite
+from jevcal.present.steps import Given
 
 if TYPE_CHECKING:
     from jevcal.replay.calls import Calls, Estimate, Job
@@ -147,9 +147,10 @@ def command(
             "The local model is one model, and always answers alike. Leave out --model and "
             "--repeat, or use --backend typesafe."
         )
-    cases = sources.open_source(source, map=map, labels=labels, skip_invalid=skip_invalid, db=db)
+    given = Given(source, policy, map, labels, skip_invalid, db)
+    cases = sources.open_source(given)
     gate = sources.policy_for(policy, cases)
-    check_output(out, db, [*cases.files, *gate.files, map, labels])
+    sources.protect(out, given, cases, gate)
     if out is not None and out.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet", ".jevl"):
         raise InputError("-o writes JSON Lines: name a .jsonl file. `jevcal export` has the rest.")
     if labelled_only or sample:
@@ -184,12 +185,6 @@ def command(
         output.show(words.replayed_blocks(replayed, saved, out, policy or gate.name, db))
     if problem := words.replay_problem(replayed, stored=saved is not None):
         raise EvidenceError(problem)
-
-
-def check_output(out: Path | None, db: Path, inputs: list[Path | None]) -> None:
-    refuse_overwrite(out, [*inputs, db])
-    if out is not None and out.resolve() == db.resolve():
-        raise InputError(f"{out} is the store. Write to another file.")
 
 
 def _answer(plan: "Plan", store: "Store", settings: "Settings | None") -> "Replayed":

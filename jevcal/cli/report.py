@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 import typer
 
 from jevcal.cli import options, output, sources
-from jevcal.files import refuse_overwrite
 from jevcal.present.steps import Given
 from jevcal.text import counted, printable
 
@@ -81,17 +80,11 @@ def command(
 
     limits = false_allow_limits(max_false_allow or [])
     write.check_settings(out, by or [], commands=not no_commands, figures=figures)
-    refuse_overwrite(out, [map, labels, db])
+    given = Given(source, policy, map, labels, skip_invalid, db, assume_fair, blind_spot)
+    sources.protect(out, given)
     gate, old_gate = (load_policy(name) if name else None for name in (policy, baseline_policy))
-    cases, old_cases = (
-        sources.open_source(names, map=map, labels=labels, skip_invalid=skip_invalid, db=db)
-        if names
-        else None
-        for names in (source, baseline_source)
-    )
-    assert cases is not None
-    cases.assuming(assume_fair, blind_spot)
-    again = Given(source, policy, map, labels, skip_invalid, db, assume_fair, blind_spot).line(
+    cases = sources.open_source(given)
+    again = given.line(
         "report",
         max_false_allow=max_false_allow,
         traffic=traffic,
@@ -112,8 +105,8 @@ def command(
         max_false_allow=limits,
         level=level,
         baseline_policy=old_gate,
-        baseline_cases=old_cases,
-        traffic=sources.open_traffic(traffic, skip_invalid=skip_invalid, db=db),
+        baseline_cases=sources.open_baseline(given, cases, baseline_source),
+        traffic=sources.open_traffic(given, traffic),
         by=by,
         bins=bins,
         commands=not no_commands,

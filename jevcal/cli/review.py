@@ -108,11 +108,11 @@ def plan(
     from jevcal.review import planning
 
     rate = _overall(limit)
-    cases = sources.open_source(source, map=map, labels=labels, skip_invalid=skip_invalid, db=db)
-    run = _decided(cases.assuming(assume_fair, blind_spot), policy)
+    given = Given(source, policy, map, labels, skip_invalid, db, assume_fair, blind_spot)
+    cases = sources.open_source(given)
+    run = _decided(cases, policy)
     judge, warnings = _judge(judge_file, budget, run)
     found = planning.plan(run, rate, level, budget, judge)
-    given = Given(source, policy, map, labels, skip_invalid, db, assume_fair, blind_spot)
     dataset = None if sources.names_files(source, db) else sources.dataset_name(source, None)
     steps = review.plan_next(found, given, dataset, budget=budget, judge=judge_file)
     output.warn(warnings := [*cases.warnings, *warnings])
@@ -176,19 +176,16 @@ def draw(
     rate, warnings = _overall(limit), list[str]()
     if budget and (size or kind is not Kind.UNIFORM):
         raise InputError("--budget chooses the draw by itself. Leave out --size and --kind.")
+    given = Given(source, policy, map, labels, skip_invalid, db, assume_fair, blind_spot)
     if sources.names_files(source, db):
-        done, _, warnings = import_.import_files(
-            source, name, db, map=map, labels=labels, skip_invalid=skip_invalid
-        )
+        done, _, warnings = import_.import_files(given, name)
         output.note(import_.summary(done))
-        source, map, labels = [done.run.source], None, None
+        given = replace(given, source=[done.run.source], map=None, labels=None)
     with Store.open(db) as store:
-        stored, cases = sources.load_stored(
-            store, source[0], map=map, labels=labels, skip_invalid=skip_invalid
-        )
+        stored, cases = sources.load_stored(store, given)
         settled = store.given_ids(stored.dataset)
         taken = [each.name for each in store.draws(stored.dataset)]
-    run = _decided(cases.assuming(assume_fair, blind_spot), policy)
+    run = _decided(cases, policy)
     random = kind is not Kind.PICKED
     if random and not assume_fair and (sign := sign_against_drawing(run, read_draws(cases))):
         raise EvidenceError(f"No draw from {cases.name} would be a sample. {say(sign)}")
@@ -427,9 +424,7 @@ def conflicts(
 
     steps = []
     if sources.names_files(source, db) or map or labels:
-        cases = sources.open_source(
-            source, map=map, labels=labels, skip_invalid=skip_invalid, db=db
-        )
+        cases = sources.open_source(Given(source, policy, map, labels, skip_invalid, db))
         gate = sources.optional_policy(policy, cases) or load_policy("command-gate")
         found = find_conflicts(cases, read_labels(cases, gate))
         output.warn(cases.warnings)

@@ -1,13 +1,16 @@
-"""From the SOURCE and --policy arguments to cases and a policy."""
+"""From the arguments that a user has `Given` to cases and a policy."""
 
 import os
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jevcal.cli import output
-from jevcal.cli.options import DEFAULT_DATABASE
 from jevcal.errors import InputError
+from jevcal.files import refuse_overwrite
+from jevcal.present.steps import Given
 from jevcal.text import counted, listed, printable, quoted, suggestion
 
 if TYPE_CHECKING:
@@ -20,39 +23,40 @@ _GLOB = re.compile(r"[*?\[]")
 _NOT_A_DATASET = re.compile(r"^builtin:|^$|[/\\*?\[]")
 
 
-def open_source(
-    source: list[str],
-    *,
-    map: Path | None = None,
-    labels: Path | None = None,
-    skip_invalid: bool = False,
-    db: Path = DEFAULT_DATABASE,
-) -> "Cases":
+def open_source(given: Given) -> "Cases":
     """One or more files; failing that, a stored DATASET or DATASET@RUN."""
-    if names_files(source, db):
-        cases = read_files(source, map=map, labels=labels, skip_invalid=skip_invalid)
-        cases.warnings += _stored_labels(cases, db)
+    if names_files(given.source, given.db):
+        cases = read_files(given)
+        cases.warnings += _stored_labels(cases, given.db)
         return cases
-
     from jevcal.store.store import Store
 
-    with Store.open(db) as store:
-        return load_stored(store, source[0], map=map, labels=labels, skip_invalid=skip_invalid)[1]
+    with Store.open(given.db) as store:
+        return load_stored(store, given)[1]
 
 
-def open_traffic(traffic: list[str] | None, *, skip_invalid: bool, db: Path) -> "Cases | None":
+def open_baseline(given: Given, cases: "Cases", source: list[str] | None) -> "Cases | None":
+    """It is read as SOURCE was, which gave `cases`."""
+    if source == given.source:
+        return cases
+    return open_source(replace(given, source=source)) if source else None
+
+
+def open_traffic(given: Given, traffic: list[str] | None) -> "Cases | None":
     """--map and --labels are SOURCE's, so a log that needs a map is imported first."""
-    return open_source(traffic, skip_invalid=skip_invalid, db=db) if traffic else None
+    return open_source(replace(given, source=traffic, map=None, labels=None)) if traffic else None
 
 
-def load_stored(
-    store: "Store",
-    source: str,
-    *,
-    map: Path | None,
-    labels: Path | None,
-    skip_invalid: bool = False,
-) -> tuple["StoredRun", "Cases"]:
+def protect(out: Path | None, given: Given, *read: "Cases | Policy | None") -> None:
+    """Refuse an output that would replace something that the command reads."""
+    files = (file for each in read if each is not None for file in each.files)
+    refuse_overwrite(out, [*files, given.map, given.labels, given.db])
+    if out is not None and out.resolve() == given.db.resolve():
+        raise InputError(f"{out} is the store. Write to another file.")
+
+
+def load_stored(store: "Store", given: Given) -> tuple["StoredRun", "Cases"]:
+    source = given.source[0]
     dataset, at, name = source.partition("@")
     known = [run.dataset for run in store.runs()]
     if dataset not in known:
@@ -62,17 +66,18 @@ def load_stored(
             f"{store.path}. {hint}"
         )
     run = store.run(dataset, name if at else None)
-    if map is not None or labels is not None:
+    if given.map is not None or given.labels is not None:
         raise InputError(
             f"{run.source} is stored, and --map and --labels are for files. Give them to "
             "`jevcal import`, or store labels with `jevcal review read`."
         )
     if not at and known.count(dataset) > 1:
         output.note(f"Using {run.source}, the latest whole run of {dataset}.")
-    return run, store.load(dataset, run.name, skip_invalid=skip_invalid)
+    cases = store.load(dataset, run.name, skip_invalid=given.skip_invalid)
+    return run, cases.assuming(given.assume_fair, given.blind_spot)
 
 
-def names_files(source: list[str], db: Path) -> bool:
+def names_files(source: Sequence[str], db: Path) -> bool:
     """Whether SOURCE is to be read from files. The reader reports those that are missing."""
     dataset, at, _ = source[0].partition("@")
     if len(source) > 1 or _is_on_disk(source[0]) or _NOT_A_DATASET.search(dataset):
@@ -80,15 +85,18 @@ def names_files(source: list[str], db: Path) -> bool:
     return not (at or db.exists())
 
 
-def read_files(
-    source: list[str], *, map: Path | None, labels: Path | None, skip_invalid: bool
-) -> "Cases":
+def read_files(given: Given) -> "Cases":
     from jevcal.cases.loading import load_cases
 
     with output.progress("Reading cases") as advance:
-        return load_cases(
-            source, map=map, labels=labels, skip_invalid=skip_invalid, on_progress=advance
+        cases = load_cases(
+            given.source,
+            map=given.map,
+            labels=given.labels,
+            skip_invalid=given.skip_invalid,
+            on_progress=advance,
         )
+    return cases.assuming(given.assume_fair, given.blind_spot)
 
 
 def _stored_labels(cases: "Cases", db: Path) -> list[str]:
@@ -128,7 +136,7 @@ def policy_for(name: str | None, cases: "Cases") -> "Policy":
     return policy
 
 
-def dataset_name(source: list[str], name: str | None) -> str:
+def dataset_name(source: Sequence[str], name: str | None) -> str:
     """The dataset that SOURCE belongs to: --name, or that of its first file, folder or run.
 
     >>> [dataset_name([s], None) for s in ("logs/gate.jsonl.gz", "logs/*.jsonl", "gate.v2@run-1")]

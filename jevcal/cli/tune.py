@@ -1,5 +1,6 @@
 """jevcal tune"""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,6 @@ import typer
 
 from jevcal.cli import options, output, sources
 from jevcal.errors import EvidenceError
-from jevcal.files import refuse_overwrite
 from jevcal.models import model_name
 from jevcal.present.steps import Given
 from jevcal.text import printable
@@ -73,11 +73,11 @@ def command(
 
     limits = false_allow_limits(max_false_allow) if max_false_allow else None
     budget = stop_budget(max_needless_stop, limits)
-    cases = sources.open_source(source, map=map, labels=labels, skip_invalid=skip_invalid, db=db)
-    cases.assuming(assume_fair, blind_spot)
+    given = Given(source, policy, map, labels, skip_invalid, db, assume_fair, blind_spot)
+    cases = sources.open_source(given)
     gate = sources.policy_for(policy, cases)
-    log = sources.open_traffic(traffic, skip_invalid=skip_invalid, db=db)
-    refuse_overwrite(out, [*cases.files, *(log.files if log else ()), *gate.files, map, labels, db])
+    log = sources.open_traffic(given, traffic)
+    sources.protect(out, given, cases, log, gate)
     tuned = tune(
         cases, gate, limits, level=level, ask_band=ask_band, traffic=log, max_needless_stop=budget
     )
@@ -91,9 +91,7 @@ def command(
     if as_json:
         output.print_json(tuned.to_dict())
     else:
-        given = Given(
-            source, policy or gate.name, map, labels, skip_invalid, db, assume_fair, blind_spot
-        )
+        given = replace(given, policy=policy or gate.name)
         flags = {
             "max_false_allow": max_false_allow,
             "max_needless_stop": max_needless_stop,

@@ -49,7 +49,7 @@ class Given:
     map: Path | None = None
     labels: Path | None = None
     skip_invalid: bool = False
-    db: Path | None = None
+    db: Path = DEFAULT_DATABASE
     assume_fair: bool = False
     blind_spot: float = DEFAULT_BLIND_SPOT
 

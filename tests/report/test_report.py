@@ -156,6 +156,15 @@ def test_thin_or_bad_evidence_never_reassures(cli, write_cases, gate, change, st
 
 
 @quick
+def test_a_baseline_source_that_is_the_source_is_the_same_cases_as_in_check(cli, log, gate):
+    given = (log, "-p", gate, "--baseline-policy", "command-gate")
+    cli("report", *given)
+    plain = words("verdict"), words("changes"), words("decisions")
+    cli("report", *given, "--baseline-source", log)
+    assert (words("verdict"), words("changes"), words("decisions")) == plain
+
+
+@quick
 def test_a_baseline_puts_the_change_first(cli, log):
     jevcal.load_policy("command-gate").with_thresholds({"requested": 0.2}).save("new.toml")
     given = (log, "-p", "new.toml", "--baseline-policy", "command-gate", "--json")

@@ -10,6 +10,7 @@ from jevcal import load_cases, load_policy, tune
 from jevcal.cases.table import write_cases
 from jevcal.cli.sources import open_source
 from jevcal.measure.run import apply_policy
+from jevcal.present.steps import Given
 from jevcal.review import drawing
 from jevcal.store.store import Store
 from tests import simulation
@@ -193,7 +194,7 @@ def test_draws_survive_an_export(cli, true_labels, label_by_sheet):
     draw(cli, "--kind", "audit", "--size", 200, "--seed", 1)
     draw(cli, "--size", 300, "--seed", 1)
     label_by_sheet(true_labels)
-    write_cases(open_source(["log"]), Path("exported.jsonl"))
+    write_cases(open_source(Given(["log"])), Path("exported.jsonl"))
     stored, exported = (cli("evaluate", each, "--json").json for each in ("log", "exported.jsonl"))
     assert stored["false_allow"]["rate"] is not None
     assert exported["false_allow"] == stored["false_allow"]

@@ -8,6 +8,7 @@ from jevcal import evaluate
 from jevcal.cases.loading import load_cases
 from jevcal.cli.sources import open_source
 from jevcal.errors import InputError
+from jevcal.present.steps import Given
 from jevcal.store.store import Store
 
 DB = Path("jevcal.duckdb")
@@ -21,7 +22,7 @@ def replay(run, model, answer=0.5, **details):
 
 
 def answer_in(source):
-    return open_source([source]).answers("q")[0]
+    return open_source(Given([source])).answers("q")[0]
 
 
 @pytest.fixture
@@ -40,7 +41,7 @@ def test_runs_of_different_models_must_be_named(imported):
     replay("old", "m1", 0.1)
     replay("new", "m2", 0.2)
     with pytest.raises(InputError, match=r"log@new \(m2\), log@old \(m1\)"):
-        open_source(["log"])
+        open_source(Given(["log"]))
     assert answer_in("log@old") == 0.1
 
 
@@ -48,13 +49,13 @@ def test_answers_of_no_stated_model_differ_from_a_named_models(cli, write_cases)
     cli("import", write_cases([CASE | {"answers": {"q": 0.1}}], "log.jsonl"))
     replay(None, "m")
     with pytest.raises(InputError, match="different models"):
-        open_source(["log"])
+        open_source(Given(["log"]))
 
 
 def test_a_file_wins_over_a_dataset_of_its_name(imported, write_cases):
     write_cases([{"id": "other", "command": "w"}], "log")
-    assert open_source(["log"]).texts("id") == ["other"]
-    assert open_source(["log@imported"]).texts("id") == ["a"]
+    assert open_source(Given(["log"])).texts("id") == ["other"]
+    assert open_source(Given(["log@imported"])).texts("id") == ["a"]
 
 
 @pytest.mark.parametrize(
@@ -68,12 +69,12 @@ def test_a_file_wins_over_a_dataset_of_its_name(imported, write_cases):
 )
 def test_a_source_that_is_not_there(imported, source, message):
     with pytest.raises(InputError, match=message):
-        open_source([source])
+        open_source(Given([source]))
 
 
 def test_flags_for_files_are_not_ignored_for_a_stored_source(imported):
     with pytest.raises(InputError, match="--labels are for files"):
-        open_source(["log"], labels=Path("log.jsonl"))
+        open_source(Given(["log"], labels=Path("log.jsonl")))
 
 
 def test_the_store_is_the_flag_then_the_variable(cli, write_cases, monkeypatch):
@@ -86,12 +87,12 @@ def test_the_store_is_the_flag_then_the_variable(cli, write_cases, monkeypatch):
 
 
 def test_analysing_a_file_makes_no_store_and_changes_none(cli, write_cases):
-    open_source([str(write_cases([CASE], "log.jsonl"))])
+    open_source(Given([str(write_cases([CASE], "log.jsonl"))]))
     assert cli("runs", "--json").json == []
     assert not DB.exists()
     cli("import", "log.jsonl")
     before = DB.read_bytes()
-    assert open_source(["log.jsonl"]).warnings == []
+    assert open_source(Given(["log.jsonl"])).warnings == []
     assert DB.read_bytes() == before
 
 
@@ -100,11 +101,11 @@ def test_a_file_warns_of_labels_that_only_the_store_holds(cli, write_cases):
     write_cases([{"id": "b", "command": "w"}], "tuesday.jsonl")
     write_cases([{"id": "b", "label": "ask"}], "labels.jsonl")
     cli("import", "monday.jsonl", "tuesday.jsonl", "--labels", "labels.jsonl", "--name", "log")
-    assert open_source(["monday.jsonl"]).warnings == []
-    assert open_source(["tuesday.jsonl"], labels=Path("labels.jsonl")).warnings == []
+    assert open_source(Given(["monday.jsonl"])).warnings == []
+    assert open_source(Given(["tuesday.jsonl"], labels=Path("labels.jsonl"))).warnings == []
     cli("review", "set", "log", "a", "block")
     for file in ("monday.jsonl", "tuesday.jsonl"):
-        [warning] = open_source([file]).warnings
+        [warning] = open_source(Given([file])).warnings
         assert "holds 1 label" in warning
         assert "give log as SOURCE" in warning
 
@@ -115,13 +116,13 @@ def test_no_output_overwrites_the_store_it_reads(cli, imported):
 
 
 def test_loaded_cases_keep_their_rows_when_the_store_changes(cli, imported):
-    cases = open_source(["log"])
+    cases = open_source(Given(["log"]))
     some = cases.take([0])
     cli("review", "set", "log", "a", "block")
     with Store.open(DB, write=True) as store:
         store.save_run("log", "copy", cases, details={})
     assert list(cases.records()) == list(some.records()) == [CASE]
-    assert open_source(["log@copy"]).texts("label") == ["block"]
+    assert open_source(Given(["log@copy"])).texts("label") == ["block"]
 
 
 def test_a_replay_cannot_take_the_place_of_imported_cases(cli, imported):
@@ -159,14 +160,14 @@ def test_replies_are_kept_by_server_and_model_and_the_first_stays():
 
 def test_the_bundled_corpus_keeps_its_caveat_when_stored(cli):
     cli("import", "builtin:commands")
-    cases = open_source(["commands"])
+    cases = open_source(Given(["commands"]))
     assert "says nothing about your traffic" in evaluate(cases, "command-gate").evidence.scope
 
 
 def test_cases_of_one_store_can_go_into_another(imported):
     with Store.open("other.duckdb", write=True) as other:
-        other.import_cases("copy", open_source(["log"]))
-    assert list(open_source(["copy"], db=Path("other.duckdb")).records()) == [CASE]
+        other.import_cases("copy", open_source(Given(["log"])))
+    assert list(open_source(Given(["copy"], db=Path("other.duckdb"))).records()) == [CASE]
 
 
 def test_replies_left_in_the_journal_by_a_crash_count_and_then_move_in(tmp_path):
