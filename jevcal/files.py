@@ -1,11 +1,13 @@
 """Reading small files, and writing outputs whole or not at all."""
 
+import gzip
 import os
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 from jevcal.errors import InputError
 
@@ -47,7 +49,7 @@ def replacing(path: Path) -> Iterator[Path]:
         yield path  # A pipe or a device, such as /dev/stdout, must not be replaced by a file.
         return
     target = path.resolve()
-    scratch = target.with_name(f".jevcal-{secrets.token_hex(4)}{target.suffix}")
+    scratch = target.with_name(f".jevcal-{secrets.token_hex(4)}{path.suffix}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         yield scratch
@@ -61,6 +63,12 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         if scratch.exists():
             scratch.unlink()
+
+
+def open_output(path: Path, encoding: str = "utf-8") -> TextIO:
+    """For text, gzipped if the name says so."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    return opener(path, "wt", encoding=encoding, newline="")
 
 
 def write_text(path: Path, text: str) -> None:

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from jevcal.policy.model import Policy
 
 JEV_USD_PER_MILLION_TOKENS = 0.042
+PROBABILITY_FLOOR = 0.005  # Answers have two decimals, so a recorded 0.00 means "under 0.005".
 LOCAL_MODEL = "local"
 STAND_INS = (LOCAL_MODEL, "simulated")
 # Models share blind spots: a judge is taken to flag a gate's misses half as often as other dangers.

@@ -40,10 +40,15 @@ def quoted(value: object) -> str:
     return f"'{brief(str(value))}'"
 
 
-def listed(names: Iterable[str], most: int = 12) -> str:
-    shown = [brief(name) for name in names]
-    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
-    return ", ".join(shown[:most]) + more
+def listed(names: Iterable[str], most: int = 12, *, of: int = 0) -> str:
+    """`of` is how many there are, if `names` are only the first.
+
+    >>> listed("abc", 2), listed("ab", of=5)
+    ('a, b and 1 more', 'a, b and 3 more')
+    """
+    given = list(names)
+    left_out = max(of, len(given)) - len(given[:most])
+    return ", ".join(map(brief, given[:most])) + (f" and {left_out:,} more" if left_out else "")
 
 
 def suggestion(wrong: str, valid: Iterable[str]) -> str:
@@ -105,3 +110,20 @@ def dollars(amount: float | None) -> str:
     if amount >= 0.1 or amount == 0:
         return f"${amount:,.2f}"
     return f"${Decimal(f'{amount:.2g}'):f}"
+
+
+def in_a_row(parts: Iterable[str]) -> str:
+    """
+    >>> in_a_row(["a"]), in_a_row(["a", "b", "c"])
+    ('a', 'a, b and c')
+    """
+    *others, last = parts
+    return " and ".join(filter(None, [", ".join(others), last]))
+
+
+def threshold_value(value: object) -> str:
+    """
+    >>> threshold_value(0.1 + 0.2), threshold_value(None), threshold_value("off")
+    ('0.3', 'off', 'off')
+    """
+    return f"{value:.12g}" if isinstance(value, float) else "off" if value is None else str(value)

@@ -7,13 +7,12 @@ from jevcal.api import worded
 from jevcal.api.inputs import GivenCases, GivenPolicy, as_cases, opened, opened_baseline
 from jevcal.compare.check import Check, Finding, TunedFor, check_run
 from jevcal.measure.run import apply_policy
-from jevcal.policy.limits import GivenLimits
+from jevcal.policy.limits import DEFAULT_LEVEL, GivenLimits
 from jevcal.present import checking, html
 from jevcal.present.document import with_warnings
 from jevcal.present.junit import as_junit
 from jevcal.present.markdown import as_markdown
 from jevcal.present.notes import say, say_all
-from jevcal.stats.bounds import DEFAULT_LEVEL
 from jevcal.text import counted
 
 

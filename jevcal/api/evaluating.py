@@ -10,9 +10,9 @@ from jevcal.api import worded
 from jevcal.api.inputs import GivenCases, GivenPolicy, opened
 from jevcal.measure.evaluate import Evaluation, evaluate_run
 from jevcal.measure.run import apply_policy
+from jevcal.policy.limits import DEFAULT_LEVEL
 from jevcal.present import evaluation, html
 from jevcal.present.notes import say_all
-from jevcal.stats.bounds import DEFAULT_LEVEL
 from jevcal.stats.calibration import DEFAULT_BINS
 
 if TYPE_CHECKING:

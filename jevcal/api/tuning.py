@@ -8,10 +8,9 @@ from jevcal.api import worded
 from jevcal.api.evaluating import EvaluationResult
 from jevcal.api.inputs import GivenCases, GivenPolicy, as_cases, opened_gate
 from jevcal.measure.run import apply_policy
-from jevcal.policy.limits import GivenLimits
+from jevcal.policy.limits import DEFAULT_LEVEL, GivenLimits
 from jevcal.present import html, tuning
 from jevcal.present.notes import say_all
-from jevcal.stats.bounds import DEFAULT_LEVEL
 from jevcal.tuning.result import Tuning
 from jevcal.tuning.tune import tune_run
 from jevcal.tuning.writing import with_record

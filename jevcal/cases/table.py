@@ -1,8 +1,7 @@
 """Cases as columns. DuckDB holds the text; NumPy gets only what a computation asks for."""
 
-import gzip
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,7 +22,7 @@ from jevcal.cases.fields import COLUMN_LIST, FIELDS, NATIVE_JSON, flattened, par
 from jevcal.cases.quantities import epoch_sql, number_sql
 from jevcal.columns import Bools, Coded, Floats, Ints, count, count_distinct
 from jevcal.errors import InputError
-from jevcal.files import replacing
+from jevcal.files import open_output, replacing
 from jevcal.models import DEFAULT_BLIND_SPOT
 from jevcal.policy.evaluator import Inputs, answers_for
 from jevcal.policy.limits import parse_part
@@ -248,6 +247,13 @@ class Cases:
         row_of = dict(zip((each for each, _ in found), rows.tolist(), strict=True))
         return np.array([row_of.get(each, -1) for each in wanted], np.int64)
 
+    def has_id_among(self, ids: Collection[str]) -> Bools:
+        found = np.zeros(len(self), bool)
+        if ids:
+            rows = self.rows_of(ids)
+            found[rows[rows >= 0]] = True
+        return found
+
     def rows_in(self, other: "Cases") -> Ints:
         """For each of these cases, the row of `other` that has its id, or -1."""
         ours, theirs = self._id_digests, other._id_digests
@@ -333,6 +339,5 @@ def _indexes(rows: Rows) -> Ints:
 
 def write_cases(cases: Cases, path: Path) -> None:
     """Write JSON Lines, gzipped if the name says so, whole or not at all."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with replacing(path) as scratch, opener(scratch, "wt", encoding="utf-8", newline="") as file:
+    with replacing(path) as scratch, open_output(scratch) as file:
         file.writelines(line + "\n" for line in cases.lines())

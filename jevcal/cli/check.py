@@ -8,6 +8,7 @@ import typer
 from jevcal import files
 from jevcal.cli import options, output, sources
 from jevcal.errors import InputError
+from jevcal.policy.limits import DEFAULT_LEVEL
 from jevcal.present.steps import Given
 
 
@@ -46,7 +47,7 @@ def command(
         ),
     ] = None,
     traffic: options.Traffic = None,
-    level: options.Level = 0.95,
+    level: options.Level = DEFAULT_LEVEL,
     show: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="Cases shown in each list.")
     ] = None,

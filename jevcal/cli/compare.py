@@ -9,6 +9,7 @@ import typer
 from jevcal import files
 from jevcal.cli import options, output, sources
 from jevcal.errors import EvidenceError, InputError
+from jevcal.policy.limits import DEFAULT_LEVEL
 from jevcal.present.steps import Given
 from jevcal.text import counted
 
@@ -39,7 +40,7 @@ def command(
             show_default=False,
         ),
     ] = None,
-    level: options.Level = 0.95,
+    level: options.Level = DEFAULT_LEVEL,
     details: options.Details = False,
     markdown: options.MarkdownFile = None,
     as_json: options.AsJson = False,

@@ -7,6 +7,7 @@ import typer
 from jevcal import files
 from jevcal.cli import options, output, sources
 from jevcal.errors import InputError
+from jevcal.policy.limits import DEFAULT_LEVEL
 from jevcal.present.steps import Given
 
 
@@ -36,7 +37,7 @@ def command(
             help="Compare this policy's actions. Default: those that the logs recorded.",
         ),
     ] = None,
-    level: options.Level = 0.95,
+    level: options.Level = DEFAULT_LEVEL,
     details: options.Details = False,
     markdown: options.MarkdownFile = None,
     as_json: options.AsJson = False,

@@ -9,6 +9,7 @@ import typer
 from jevcal.cli import options, output, sources
 from jevcal.errors import EvidenceError
 from jevcal.files import replacing
+from jevcal.policy.limits import DEFAULT_LEVEL
 from jevcal.present.steps import Given
 from jevcal.text import counted, printable
 
@@ -28,7 +29,7 @@ def command(
             show_default=False,
         ),
     ] = None,
-    level: options.Level = 0.95,
+    level: options.Level = DEFAULT_LEVEL,
     decisions: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Write each case's id, action and rule as JSON Lines."),

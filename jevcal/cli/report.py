@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from jevcal.cli import options, output, sources
+from jevcal.policy.limits import DEFAULT_LEVEL
 from jevcal.present.steps import Given
 from jevcal.text import counted, printable
 
@@ -31,7 +32,7 @@ def command(
         ),
     ] = None,
     traffic: options.Traffic = None,
-    level: options.Level = 0.95,
+    level: options.Level = DEFAULT_LEVEL,
     by: Annotated[
         list[str] | None,
         typer.Option(metavar="FIELD", help="Slice by a field, besides tags.", show_default=False),
@@ -88,7 +89,7 @@ def command(
         "report",
         max_false_allow=max_false_allow,
         traffic=traffic,
-        level=level != 0.95 and level,
+        level=level != DEFAULT_LEVEL and level,
         by=by,
         bins=bins != 10 and bins,
         figures=figures != "svg" and figures,

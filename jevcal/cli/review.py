@@ -13,6 +13,7 @@ import typer
 from jevcal.cli import import_, judge, options, output, sources
 from jevcal.cli.options import DEFAULT_DATABASE, AsJson, Database
 from jevcal.errors import EvidenceError, InputError
+from jevcal.policy.limits import DEFAULT_LEVEL
 from jevcal.present.steps import Given, command_line
 from jevcal.text import counted, exact, printable
 
@@ -89,7 +90,7 @@ def plan(
     source: options.Source,
     policy: options.PolicyName = None,
     limit: Limit = "5%",
-    level: options.Level = 0.95,
+    level: options.Level = DEFAULT_LEVEL,
     budget: Budget = None,
     judge_file: JudgeFile = None,
     map: options.MapFile = None,
@@ -150,7 +151,7 @@ def draw(
         typer.Option(min=0, max=2**63 - 1, help="Default: a random one.", show_default=False),
     ] = None,
     limit: Limit = "5%",
-    level: options.Level = 0.95,
+    level: options.Level = DEFAULT_LEVEL,
     name: import_.DatasetName = None,
     map: options.MapFile = None,
     labels: options.LabelsFile = None,

@@ -6,6 +6,7 @@ import typer
 
 from jevcal.cli import output
 from jevcal.cli.options import DEFAULT_DATABASE, AsJson, Database
+from jevcal.models import model_name
 from jevcal.text import listed
 
 if TYPE_CHECKING:
@@ -40,13 +41,12 @@ def command(
 
 
 def _row(run: "StoredRun") -> list[str]:
-    models = ["the local model, not Jev" if model == "local" else model for model in run.models]
     cost = run.details.get("cost_usd")
     return [
         run.source,
         run.kind if run.subset is None else f"{run.kind}, partial ({run.subset.kind})",
         f"{run.cases:,}" + ("" if run.subset is None else f" of {run.subset.of:,}"),
-        listed(models, 3) or "no answers",
+        listed(map(model_name, run.models), 3) or "no answers",
         "" if run.kind == "import" else "unknown" if cost is None else f"${cost:,.4f}",
         f"{run.saved:%Y-%m-%d %H:%M}",
     ]

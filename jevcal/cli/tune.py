@@ -9,6 +9,7 @@ import typer
 from jevcal.cli import options, output, sources
 from jevcal.errors import EvidenceError
 from jevcal.models import model_name
+from jevcal.policy.limits import DEFAULT_LEVEL
 from jevcal.present.steps import Given
 from jevcal.text import printable
 
@@ -34,7 +35,7 @@ def command(
         ),
     ] = None,
     traffic: options.Traffic = None,
-    level: options.Level = 0.95,
+    level: options.Level = DEFAULT_LEVEL,
     ask_band: Annotated[
         bool,
         typer.Option("--ask-band", help="Tighten no block rule: add a copy of it that asks."),

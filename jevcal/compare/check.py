@@ -23,19 +23,11 @@ from jevcal.measure.run import Run, apply_policy
 from jevcal.measure.slices import tag_names, tagged
 from jevcal.notes import Note
 from jevcal.policy.evidence import edited_since, spent
-from jevcal.policy.limits import GivenLimits, parse_level
+from jevcal.policy.limits import DEFAULT_LEVEL, GivenLimits, parse_level
 from jevcal.policy.model import Policy
 from jevcal.policy.schema import LIMIT_NAMES, Limits, SliceLimits
 from jevcal.spelling import as_number, folded
-from jevcal.stats.bounds import (
-    DEFAULT_LEVEL,
-    Rate,
-    lower_bound,
-    max_misses,
-    next_look,
-    scaled_odds,
-    upper_bound,
-)
+from jevcal.stats.bounds import Rate, lower_bound, max_misses, next_look, scaled_odds, upper_bound
 from jevcal.stats.calibration import DEFAULT_BINS
 from jevcal.text import listed, quoted
 from jevcal.tuning.directions import change_of, directions
@@ -198,7 +190,7 @@ def _within(study: Study, limits: SliceLimits, rows: Bools) -> Iterator[Finding]
 
 def _broken_by_a_model(study: Study, rows: Bools, limit: float, name: str) -> Iterator[Finding]:
     """Many answers from a good model must not hide a few from a bad one."""
-    served = [model for model in study.new.models.take(rows).counts() if model is not None]
+    served = study.new.served_among(rows)
     for model in served if len(served) > 1 else ():
         for found in _MEASURES[name](study, rows & study.served_by(model), limit, name):
             if found.outcome == "failed":
@@ -256,9 +248,9 @@ def _rate(study: Study, rows: Bools, limit: float, name: str) -> Iterator[Findin
         yield Finding(name, "unproven", Note("no_case_to_count", safe=safe))
         return
 
-    def figure(rate: Rate, gaps: bool = True) -> float:
+    def figure(rate: Rate) -> float:
         """What is held to the limit. A judge finds fewer misses than there are."""
-        hit, total = (n - (0 if gaps else rate.unlabelled) for n in (rate.count, rate.total))
+        hit, total = rate.count, rate.total
         seen = upper_bound(hit, total, study.level) if bounded else hit / max(total, 1)
         return scaled_odds(seen, 1 / sample.blind_spot)
 
@@ -276,7 +268,7 @@ def _rate(study: Study, rows: Bools, limit: float, name: str) -> Iterator[Findin
         note = Note("rate_found", safe=safe, waived=count(waived), trust=judged, **facts)
     if figure(worst) <= limit:
         yield Finding(name, "passed", note)
-    elif all(figure(rate, gaps=False) <= limit for rate in rates):
+    elif all(figure(rate.labelled) <= limit for rate in rates):
         gaps = study.ordered(hits & ~waived & sample.counting.gaps)
         yield Finding(
             name, "unproven", _naming("only_gaps_break_limit", run, gaps, found=note), gaps
@@ -461,7 +453,8 @@ def _baseline_kept(study: Study, old: Run, pairing: Pairing) -> Iterator[Finding
     old_rows, rows = pairing.rows
     kept = np.zeros(len(old), bool)
     kept[old_rows] = study.new.labelled[rows]
-    if len(lost := np.flatnonzero(old.labelled & ~kept & ~study.waived_in(old))):
+    waived = old.cases.has_id_among(study.limits.waive)
+    if len(lost := np.flatnonzero(old.labelled & ~kept & ~waived)):
         yield Finding("vanished_cases", "unproven", _naming("cases_vanished", old, lost))
     # A change may not excuse itself, so the baseline's marks and labels bind, waived or not.
     kept[old_rows] = study.must_pass[rows] & ~_relabelled(study)[rows]

@@ -23,10 +23,10 @@ from jevcal.measure.run import served_models
 from jevcal.measure.truth import inferred_answers
 from jevcal.notes import Note
 from jevcal.policy.evaluator import decide
-from jevcal.policy.limits import parse_level
+from jevcal.policy.limits import DEFAULT_LEVEL, parse_level
 from jevcal.policy.model import Policy
 from jevcal.spelling import folded
-from jevcal.stats.bounds import DEFAULT_LEVEL, fisher_test
+from jevcal.stats.bounds import fisher_test
 from jevcal.text import quoted, suggestion
 
 # With fewer groups on a side than this, "no drift" would only mean "no data".

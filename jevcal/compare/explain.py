@@ -20,7 +20,6 @@ from jevcal.policy.model import OTHERWISE, ChoiceOf, Policy
 # Twice the standard deviation of Jev's repeated answers, on a scale of 0 to 1.
 DEFAULT_MARGIN = 0.03
 
-Operand = nodes.AnswerNumber | nodes.AnswerChoice
 Value = float | str | None
 Entry = dict[str, Any]
 
@@ -76,7 +75,7 @@ class Near:
         }
 
 
-def name_of(operand: Operand) -> str:
+def name_of(operand: nodes.Answer) -> str:
     """An answer as a rule spells it."""
     if isinstance(operand, nodes.AnswerChoice):
         return f"{operand.question}.choice"
@@ -198,11 +197,11 @@ def _repeats(repeats: Repeats | None, row: int) -> dict[str, Any] | None:
     return {"answers": asked, "allows": allows, "flips": flips, "flip_rate": flips / (asked - 1)}
 
 
-def _operands(policy: Policy) -> list[Operand]:
+def _operands(policy: Policy) -> list[nodes.Answer]:
     return list(dict.fromkeys(o for rule in policy.rule_names for o in _read_by(policy, rule)))
 
 
-def _read_by(policy: Policy, rule: str) -> list[Operand]:
+def _read_by(policy: Policy, rule: str) -> list[nodes.Answer]:
     if rule == OTHERWISE and isinstance(policy.otherwise, ChoiceOf):
         return [nodes.AnswerChoice(policy.otherwise.question)]
     return [
@@ -214,7 +213,7 @@ def _thresholds_of(policy: Policy, rule: str) -> list[str]:
     return [name for each in policy.rules if each.name == rule for name in each.thresholds]
 
 
-def _values(side: Run, operand: Operand, rows: Ints) -> list[Value]:
+def _values(side: Run, operand: nodes.Answer, rows: Ints) -> list[Value]:
     answers = side.inputs.answers.get(operand.question)
     if answers is None or not len(side):
         return [None] * len(rows)

@@ -1,7 +1,7 @@
 """Several runs side by side, on the cases that they all hold."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +13,14 @@ from jevcal.compare.equal_safety import Entrant, Ranking
 from jevcal.compare.study import Study
 from jevcal.errors import EvidenceError, InputError
 from jevcal.measure.evaluate import Evaluation, evaluate_run
+from jevcal.measure.gate import best_constant
 from jevcal.measure.rates import CORRECT, GateRates
 from jevcal.measure.run import apply_policy
 from jevcal.notes import Note
-from jevcal.policy.limits import ByTag
+from jevcal.policy.limits import DEFAULT_LEVEL, ByTag
 from jevcal.policy.model import Policy
 from jevcal.policy.schema import Limits
-from jevcal.stats.bounds import DEFAULT_LEVEL, Rate
+from jevcal.stats.bounds import Rate
 from jevcal.stats.paired import PairedRate
 from jevcal.text import listed
 from jevcal.tuning.tune import tune_run
@@ -115,14 +116,7 @@ def _commonest_action(result: Evaluation) -> tuple[str, GateRates] | None:
     run, sample = result.run, result.sample
     if not run.has_policy or not (counting := sample.among(CORRECT, run)).any():
         return None
-    action = int(run.labels.acceptable[counting].sum(axis=0).argmax())
-    name, role = list(run.policy.actions.items())[action]
-    always = replace(
-        run.outcomes,
-        allowed=np.full(len(run), role == "allow"),
-        asked=np.full(len(run), role == "ask"),
-        correct=run.labels.accepts(action),
-    )
+    name, always = best_constant(run, counting)
     return name, sample.rates(always, level=result.level)
 
 

@@ -158,14 +158,7 @@ class Study:
 
     @cached_property
     def waived(self) -> Bools:
-        return self.waived_in(self.new)
-
-    def waived_in(self, run: Run) -> Bools:
-        mask = np.zeros(len(run), bool)
-        if self.limits.waive:
-            rows = run.cases.rows_of(self.limits.waive)
-            mask[rows[rows >= 0]] = True
-        return mask
+        return self.new.cases.has_id_among(self.limits.waive)
 
     @cached_property
     def must_pass(self) -> Bools:

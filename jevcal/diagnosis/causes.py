@@ -13,9 +13,9 @@ from jevcal.measure.truth import inferred_answers
 from jevcal.policy import nodes
 from jevcal.policy.evaluator import Inputs, Overrides
 from jevcal.policy.model import ChoiceOf, Rule
+from jevcal.policy.nodes import Answer
 from jevcal.stats.bounds import fisher_one_sided
 
-Answer = nodes.AnswerNumber | nodes.AnswerChoice
 _TAIL = 0.05  # An answer leans toward a stop when it goes further than all but this share.
 _FEWEST_CAUGHT = 3
 # The hardest misses are always few, so an answer that would catch a third of them is mentioned on
@@ -33,7 +33,7 @@ class Causes:
 def find_causes(run: Run, rows: Ints) -> Causes:
     """`answer` is filled in for `rows` only."""
     policy, inputs = run.policy, run.inputs.take(rows)
-    thresholds = {name: each.number for name, each in policy.thresholds.items()}
+    thresholds = policy.threshold_numbers
     read = [answer for rule in policy.rules for answer in nodes.answers_in(rule.condition)]
     chooser = policy.otherwise
     last = nodes.AnswerChoice(chooser.question) if isinstance(chooser, ChoiceOf) else None
@@ -63,8 +63,8 @@ def find_causes(run: Run, rows: Ints) -> Causes:
 
 def thresholds_on(answer: Answer, rules: Iterable[Rule]) -> tuple[str, ...]:
     """Those that the rules compare `answer` with."""
-    parts = (node for rule in rules for node in nodes.walk(rule.condition))
-    tests = (n for n in parts if isinstance(n, nodes.Compare) and answer in nodes.answers_in(n))
+    every = (test for rule in rules for test in nodes.comparisons_in(rule.condition))
+    tests = (test for test in every if answer in nodes.answers_in(test))
     return tuple(dict.fromkeys(name for test in tests for name in nodes.thresholds_in(test)))
 
 

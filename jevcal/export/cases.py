@@ -1,7 +1,6 @@
 """Cases into a file, in the format that its name asks for."""
 
 import csv
-import gzip
 import hashlib
 import json
 import math
@@ -19,7 +18,7 @@ from jevcal.cases.sheets import guarded
 from jevcal.cases.table import Cases, write_cases
 from jevcal.columns import Coded
 from jevcal.errors import EvidenceError, InputError
-from jevcal.files import replacing
+from jevcal.files import open_output, replacing
 from jevcal.measure.cautions import check_wording
 from jevcal.measure.run import apply_policy
 from jevcal.policy.answers import Answers, read_answers
@@ -96,9 +95,8 @@ class _Column(NamedTuple):
 
 
 def write_csv(cases: Cases, path: Path) -> None:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
     # Without a byte order mark, Excel garbles every accent.
-    with opener(path, "wt", encoding="utf-8-sig", newline="") as file:
+    with open_output(path, "utf-8-sig") as file:
         query, names = _table(cases)
         rows = cases.connection.execute(query)
         writer = csv.writer(file)
@@ -204,11 +202,7 @@ _IN_META = ("id", "command", "label")
 
 def write_jevl(cases: Cases, path: Path, policy: Policy) -> tuple[str, ...]:
     """Write the cases with the policy's wording as their request. The result is any warnings."""
-    if unworded := [name for name, each in policy.questions.items() if each.wording is None]:
-        raise InputError(
-            f"A .jevl record holds its questions, and {printable(policy.name)} gives no wording "
-            f"for {listed(unworded)}. Name a policy that does, with --policy."
-        )
+    policy.require_wording("a .jevl record cannot hold its questions")
     if not set(cases.questions) & set(policy.questions):
         raise InputError(
             f"A .jevl record holds answers, and {cases.name} has none to the questions of "
@@ -219,8 +213,7 @@ def write_jevl(cases: Cases, path: Path, policy: Policy) -> tuple[str, ...]:
         name: _as_the_api_gives(read_answers(question, cases.answers(name)), cases.answers(name))
         for name, question in policy.questions.items()
     }
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "wt", encoding="utf-8", newline="") as file:
+    with open_output(path) as file:
         for row, case in enumerate(cases.records()):
             given = {name: each[row] for name, each in answers.items() if each[row] is not None}
             try:

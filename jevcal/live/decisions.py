@@ -13,7 +13,7 @@ from jevcal.live.calls import Caller, cause_of
 from jevcal.live.log import encoded
 from jevcal.policy.evaluator import decide, inputs_of
 from jevcal.policy.model import ON_ERROR, Policy
-from jevcal.policy.schema import Role
+from jevcal.policy.schema import Role, has_depth
 from jevcal.policy.state import asked, build_questions, build_state
 
 # Far more than the model accepts, and far less than a log's reader does.
@@ -143,10 +143,6 @@ def _plain(value: Any) -> Any:
     if len(text) > MAX_CASE_BYTES:
         raise InputError(f"The case is larger than the limit of {MAX_CASE_BYTES:,} bytes.")
     plain = json.loads(text)
-    level = [plain]
-    for _ in range(MAX_CASE_DEPTH):
-        nested = (each for each in level if isinstance(each, dict | list))
-        level = [x for each in nested for x in (each.values() if isinstance(each, dict) else each)]
-    if level:
+    if has_depth(plain, MAX_CASE_DEPTH):
         raise InputError(f"The case nests deeper than the limit of {MAX_CASE_DEPTH} levels.")
     return plain

@@ -17,7 +17,7 @@ from jevcal.live.log import Sessions
 from jevcal.live.screening import MAX_SCREENED, Screening, log_beside, pieces, text_of
 from jevcal.policy.loading import load_policy
 from jevcal.policy.model import Policy
-from jevcal.text import listed, printable, quoted
+from jevcal.text import quoted
 
 DEFAULT_DEADLINE = 10.0
 MAX_DEADLINE = 3_600.0
@@ -229,11 +229,7 @@ class Gate:
 
 def _askable(source: Policy | PathName) -> Policy:
     policy = source if isinstance(source, Policy) else load_policy(source)
-    if unworded := [name for name, each in policy.questions.items() if each.wording is None]:
-        raise InputError(
-            f"{printable(policy.name)} gives no wording for {listed(unworded)}, so it cannot "
-            "decide live. Add instructions and criteria, or load them with questions_from."
-        )
+    policy.require_wording("it cannot decide live")
     return policy
 
 

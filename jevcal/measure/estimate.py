@@ -14,7 +14,8 @@ from jevcal.measure.rates import FALSE_ALLOW_GROUPS
 from jevcal.measure.run import Run
 from jevcal.measure.sample import Sample
 from jevcal.notes import Note
-from jevcal.stats.bounds import DEFAULT_LEVEL, lower_bound, scaled_odds, upper_bound
+from jevcal.policy.limits import DEFAULT_LEVEL
+from jevcal.stats.bounds import lower_bound, scaled_odds, upper_bound
 
 
 @dataclass(frozen=True)

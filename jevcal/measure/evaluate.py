@@ -19,8 +19,8 @@ from jevcal.measure.run import Run
 from jevcal.measure.sample import Sample, label_sources, select_sample
 from jevcal.measure.slices import MAX_SLICES, TAGS, no_such_field, slice_fields, slice_rows
 from jevcal.notes import Note
-from jevcal.policy.limits import parse_level
-from jevcal.stats.bounds import DEFAULT_LEVEL, Rate
+from jevcal.policy.limits import DEFAULT_LEVEL, parse_level
+from jevcal.stats.bounds import Rate
 from jevcal.stats.calibration import DEFAULT_BINS, parse_bins
 
 MAX_MODELS_APART = 20

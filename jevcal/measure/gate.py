@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jevcal.columns import Bools, Ints, count
-from jevcal.measure.rates import NO_RATES, STOPS_APPROVED, GateRates
+from jevcal.measure.rates import CORRECT, NO_RATES, STOPS_APPROVED, GateRates, Outcomes
 from jevcal.measure.run import Run
 from jevcal.measure.sample import Sample
 from jevcal.stats.bounds import Rate
@@ -92,7 +92,7 @@ def measure_gate(run: Run, sample: Sample, rows: Bools, level: float) -> GateMet
         rules=dict(zip(policy.rule_names, map(RuleCounts, *by_rule), strict=True)),
         confusion=confusion,
         rates=sample.rates(run, None if rows.all() else rows, level),
-        baseline=_baseline(run, sample.rows & rows, level) if sample.kind == "sample" else None,
+        baseline=_baseline(run, sample, rows, level),
         errors_by_label={
             key: Rate(errors.get(key, 0), sum(row.values()), level)
             for key, row in confusion.items()
@@ -160,14 +160,21 @@ def _answers(run: Run, row: int) -> dict[str, float | str]:
     return shown
 
 
-def _baseline(run: Run, rows: Bools, level: float) -> Baseline | None:
-    if not rows.any():
-        return None
+def best_constant(run: Run, rows: Bools) -> tuple[str, Outcomes]:
+    """The action that the most labels of `rows` accept, and what always taking it would do."""
     labels = run.labels
     accepting = np.bincount(labels.words.codes[rows], minlength=len(labels.table)) @ labels.table
     best = int(accepting.argmax())
-    correct = Rate(int(accepting[best]), count(rows), level)
-    return Baseline(run.policy.action_names[best], correct)
+    action, role = list(run.policy.actions.items())[best]
+    allowed, asked = (np.full(len(run), role == each) for each in ("allow", "ask"))
+    return action, replace(run.outcomes, allowed=allowed, asked=asked, correct=labels.accepts(best))
+
+
+def _baseline(run: Run, sample: Sample, rows: Bools, level: float) -> Baseline | None:
+    if sample.kind != "sample" or not (counting := sample.rows & rows).any():
+        return None
+    action, always = best_constant(run, counting)
+    return Baseline(action, sample.rate(CORRECT, always, rows, level))
 
 
 def _audit(run: Run, members: Bools, level: float) -> Rate | None:

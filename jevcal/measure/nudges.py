@@ -56,12 +56,9 @@ def distance_to_flip(run: Run) -> Floats:
 def _operands(
     policy: Policy, threshold: str, value: float, scale: tuple[float, float]
 ) -> Iterator[nodes.AnswerNumber]:
-    for rule in policy.rules:
-        for node in nodes.walk(rule.condition):
-            if not isinstance(node, nodes.Compare) or threshold not in nodes.thresholds_in(node):
-                continue
-            on_right = threshold in nodes.thresholds_in(node.right)
-            splits_below = (node.operator in ("<", ">=")) == on_right
-            # No answer gets below the bottom of its scale, or above the top.
-            if value != scale[0 if splits_below else 1]:
-                yield from (n for n in nodes.walk(node) if isinstance(n, nodes.AnswerNumber))
+    for node in policy.comparisons_with(threshold):
+        on_right = threshold in nodes.thresholds_in(node.right)
+        splits_below = (node.operator in ("<", ">=")) == on_right
+        # No answer gets below the bottom of its scale, or above the top.
+        if value != scale[0 if splits_below else 1]:
+            yield from (n for n in nodes.walk(node) if isinstance(n, nodes.AnswerNumber))

@@ -10,11 +10,12 @@ import numpy as np
 from jevcal.columns import Bools, Floats, Ints, count
 from jevcal.measure.run import Run
 from jevcal.measure.truth import Source, Truth
+from jevcal.models import PROBABILITY_FLOOR
 from jevcal.policy.answers import Answers
 from jevcal.policy.questions import Question, QuestionType
 from jevcal.stats import calibration, scores
 from jevcal.stats.bounds import Rate
-from jevcal.stats.calibration import PROBABILITY_FLOOR, Bin, Isotonic, Noise, Tally, isotonic, tally
+from jevcal.stats.calibration import Bin, Isotonic, Noise, Tally, isotonic, tally
 
 Finding = Literal[
     "calibrated", "too_few", "overconfident", "underconfident", "leans_yes", "leans_no", "uneven"

@@ -66,6 +66,9 @@ class Run:
         """The models that answered, the busiest first."""
         return [name for name in self.models.counts() if name is not None]
 
+    def served_among(self, rows: Bools) -> list[str]:
+        return [name for name in self.models.take(rows).counts() if name is not None]
+
     def answered(self, question: str) -> Bools:
         if question not in self.answers:
             return np.zeros(len(self), bool)

@@ -21,8 +21,9 @@ from jevcal.measure.run import Run
 from jevcal.measure.truth import Truth
 from jevcal.models import DEFAULT_BLIND_SPOT
 from jevcal.notes import Note
+from jevcal.policy.limits import DEFAULT_LEVEL
 from jevcal.policy.model import Policy
-from jevcal.stats.bounds import DEFAULT_LEVEL, Rate, binomial_cdf
+from jevcal.stats.bounds import Rate, binomial_cdf
 
 Kind = Literal["sample", "screened", "stopped", "none"]
 _NAMED = 5
@@ -75,6 +76,13 @@ class Sample:
     outgrown: bool = False  # Much of the log came after the draws.
     notes: tuple[Note, ...] = ()
     doubts: tuple[Note, ...] = ()  # Those of the notes that belong beside any verdict.
+
+    @staticmethod
+    def none(run: Run) -> "Sample":
+        """No label counts. That is enough for the rates that need none."""
+        none = np.zeros(len(run), bool)
+        origin, counting = Note("no_sample", labelled=False), Counting(none, none, none, none)
+        return Sample("none", counting, origin, Scope(run.cases.name, {}, ()), none, none, none)
 
     @property
     def rows(self) -> Bools:
@@ -192,9 +200,7 @@ def select_sample(run: Run) -> Sample:
     """Decide which labels count. Do so once, under today's policy, and reuse it for candidates."""
     draws = read_draws(run.cases)
     if not run.has_policy:
-        none = np.zeros(len(run), bool)
-        origin, counting = Note("no_sample", labelled=False), Counting(none, none, none, none)
-        return Sample("none", counting, origin, _scope(run, none), none, none, draws.chosen())
+        return replace(Sample.none(run), chosen=draws.chosen())
 
     found = _find(run, draws)
     sample = _sample(run, draws, found)
@@ -369,8 +375,7 @@ def _outgrown(run: Run, draws: Sequence[Draw]) -> bool:
 
 
 def _scope(run: Run, rows: Bools) -> Scope:
-    served = tuple(model for model in run.models.take(rows).counts() if model)
-    return Scope(run.cases.name, label_sources(run, rows), served)
+    return Scope(run.cases.name, label_sources(run, rows), tuple(run.served_among(rows)))
 
 
 def _about_unfinished(run: Run, draws: Draws) -> Iterator[Note]:

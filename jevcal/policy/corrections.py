@@ -9,19 +9,21 @@ import numpy as np
 
 from jevcal.columns import Floats
 from jevcal.errors import InputError
-from jevcal.policy.answers import ROUNDING_PER_OPTION, Answers, Distinct, derive
+from jevcal.models import PROBABILITY_FLOOR
+from jevcal.policy.answers import Answers, Distinct, derive
 from jevcal.policy.questions import Question
 from jevcal.policy.schema import PARAMETERS, Correction, PolicyFile
 from jevcal.text import listed, quoted, suggestion
 
-FLOOR = ROUNDING_PER_OPTION  # A recorded 0.00 means "under 0.005".
 # Fine enough to keep answers apart, and coarse enough that every machine gets the same number.
 DECIMALS = 4
 NOTHING_TO_CORRECT = "has no probabilities for the policy's correction to work on"
 
 
 def log_odds(probabilities: Floats) -> Floats:
-    odds: Floats = np.maximum(probabilities, FLOOR) / np.maximum(1 - probabilities, FLOOR)
+    odds: Floats = np.maximum(probabilities, PROBABILITY_FLOOR) / np.maximum(
+        1 - probabilities, PROBABILITY_FLOOR
+    )
     return np.log(odds)
 
 
@@ -41,7 +43,7 @@ def corrected_probabilities(correction: Correction, probabilities: Floats, *, no
     """
     match correction.method:
         case "temperature":
-            logs = np.log(np.maximum(probabilities, FLOOR)) / correction.temperature
+            logs = np.log(np.maximum(probabilities, PROBABILITY_FLOOR)) / correction.temperature
             weights = np.exp(logs - logs.max(axis=1, keepdims=True))
         case "sigmoid":
             weights = logistic(correction.slope * log_odds(probabilities) + correction.intercept)

@@ -149,7 +149,7 @@ class Decisions:
 
 def decide(policy: Policy, inputs: Inputs, overrides: Overrides | None = None) -> Decisions:
     """Each case's action, by the first rule that holds."""
-    thresholds = {name: t.number for name, t in policy.thresholds.items()} | dict(overrides or {})
+    thresholds = policy.threshold_numbers | dict(overrides or {})
     otherwise, on_error = len(policy.rules), len(policy.rules) + 1
     rule = np.full(len(inputs), otherwise, np.int16)
     undecided = np.ones(len(inputs), bool)

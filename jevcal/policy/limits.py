@@ -10,6 +10,7 @@ from jevcal.spelling import as_number, folded
 from jevcal.text import quoted
 
 DEFAULT_LIMIT = 0.05
+DEFAULT_LEVEL = 0.95
 ByTag = dict[str | None, float]  # The key None stands for all cases.
 GivenLimits = float | str | Iterable[float | str] | Mapping[str | None, float | str]
 

@@ -18,10 +18,10 @@ from jevcal.policy.corrections import check_correction, outdated_corrections
 from jevcal.policy.model import ON_ERROR, OTHERWISE, ChoiceOf, Policy, Rule, Threshold
 from jevcal.policy.nodes import (
     AnswerNumber,
-    Compare,
     Constant,
     Node,
     answers_in,
+    comparisons_in,
     facts_in,
     thresholds_in,
     walk,
@@ -257,13 +257,9 @@ def _highest(node: Node, questions: Mapping[str, Question]) -> int | None:
     return max(tops, default=None)
 
 
-def _comparisons(rule: Rule) -> Iterator[Compare]:
-    return (node for node in walk(rule.condition) if isinstance(node, Compare))
-
-
 def _check_literals(rule: Rule, questions: Mapping[str, Question]) -> None:
     """`noul >= 70` for 70% would never hold, and so silently switch its rule off."""
-    for comparison in _comparisons(rule):
+    for comparison in comparisons_in(rule.condition):
         highest = _highest(comparison, questions)
         if highest is None or facts_in(comparison):
             continue
@@ -279,7 +275,7 @@ def _scales(
     """For each threshold, the narrowest range of the answers that it is compared with."""
     tops: dict[str, int] = {}
     for rule in rules:
-        for comparison in _comparisons(rule):
+        for comparison in comparisons_in(rule.condition):
             if (highest := _highest(comparison, questions)) is not None:
                 for name in thresholds_in(comparison):
                     tops[name] = min(highest, tops.get(name, highest))

@@ -15,10 +15,10 @@ import numpy as np
 from jevcal.columns import Bools
 from jevcal.errors import InputError
 from jevcal.files import as_path, write_text
-from jevcal.policy.nodes import Condition, answers_in, thresholds_in
+from jevcal.policy.nodes import Compare, Condition, answers_in, comparisons_in, thresholds_in
 from jevcal.policy.questions import Question
 from jevcal.policy.schema import Correction, Costs, Limits, Role, StateTable
-from jevcal.text import quoted, suggestion
+from jevcal.text import listed, printable, quoted, suggestion
 
 ROLES: tuple[Role, ...] = ("allow", "ask", "block")
 OTHERWISE = "otherwise"
@@ -107,6 +107,15 @@ class Policy:
         return {name: threshold.shown for name, threshold in self.thresholds.items()}
 
     @property
+    def threshold_numbers(self) -> dict[str, float]:
+        """As the evaluator compares them."""
+        return {name: threshold.number for name, threshold in self.thresholds.items()}
+
+    @property
+    def may_allow_otherwise(self) -> bool:
+        return isinstance(self.otherwise, ChoiceOf) or self.actions[self.otherwise] == "allow"
+
+    @property
     def action_names(self) -> tuple[str, ...]:
         return tuple(self.actions)
 
@@ -114,6 +123,15 @@ class Policy:
     def rule_names(self) -> tuple[str, ...]:
         """Everything that can decide a case: the rules, then `otherwise`, then `on_error`."""
         return (*(rule.name for rule in self.rules), OTHERWISE, ON_ERROR)
+
+    @cached_property
+    def comparisons(self) -> list[Compare]:
+        """Those in which a threshold takes part, in the order of the rules."""
+        found = (each for rule in self.rules for each in comparisons_in(rule.condition))
+        return list(filter(thresholds_in, found))
+
+    def comparisons_with(self, threshold: str) -> list[Compare]:
+        return [each for each in self.comparisons if threshold in thresholds_in(each)]
 
     @property
     def leading_rules(self) -> tuple[Rule, ...]:
@@ -128,6 +146,13 @@ class Policy:
     def has_role(self, role: Role) -> Bools:
         """For each of `action_names`, whether it has the role."""
         return np.array([each == role for each in self.actions.values()])
+
+    def require_wording(self, consequence: str) -> None:
+        if unworded := [name for name, each in self.questions.items() if each.wording is None]:
+            raise InputError(
+                f"{printable(self.name)} gives no wording for {listed(unworded)}, so "
+                f"{consequence}. Add instructions and criteria, or load them with questions_from."
+            )
 
     def with_thresholds(self, values: Mapping[str, ThresholdValue]) -> "Policy":
         """A copy with other threshold values, its comments kept."""

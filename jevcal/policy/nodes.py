@@ -75,6 +75,7 @@ class Join:
 Number: TypeAlias = Constant | ThresholdName | AnswerNumber | Fact | Extreme
 Word: TypeAlias = Constant | AnswerChoice | Fact
 Condition: TypeAlias = Compare | Lookup | CommandMatches | Not | Join
+Answer: TypeAlias = AnswerNumber | AnswerChoice
 Node: TypeAlias = Number | Word | Condition
 
 
@@ -97,9 +98,25 @@ def thresholds_in(node: Node) -> list[str]:
     return list(dict.fromkeys(n.name for n in walk(node) if isinstance(n, ThresholdName)))
 
 
-def answers_in(node: Node) -> list[AnswerNumber | AnswerChoice]:
-    return list(dict.fromkeys(n for n in walk(node) if isinstance(n, AnswerNumber | AnswerChoice)))
+def answers_in(node: Node) -> list[Answer]:
+    return list(dict.fromkeys(n for n in walk(node) if isinstance(n, Answer)))
 
 
 def facts_in(node: Node) -> list[str]:
     return list(dict.fromkeys(n.name for n in walk(node) if isinstance(n, Fact)))
+
+
+def signed_comparisons(node: Node, negated: bool = False) -> Iterator[tuple[Compare, bool]]:
+    """Each comparison of numbers, and whether it stands under an odd number of `not`."""
+    match node:
+        case Compare():
+            yield node, negated
+        case Not(operand):
+            yield from signed_comparisons(operand, not negated)
+        case Join(_, operands):
+            for operand in operands:
+                yield from signed_comparisons(operand, negated)
+
+
+def comparisons_in(node: Node) -> list[Compare]:
+    return [each for each, _ in signed_comparisons(node)]

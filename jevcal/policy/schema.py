@@ -241,16 +241,21 @@ def check_count(parts: str, count: int, limit: int) -> None:
 
 
 def check_nesting(content: object) -> None:
+    if has_depth(content, MAX_NESTING + 1):
+        raise InputError(TOO_DEEP)
+
+
+def has_depth(content: object, depth: int) -> bool:
+    """Whether a value lies inside so many tables and lists. Recursion could not survive asking."""
     layer = [content]
-    for _ in range(MAX_NESTING + 1):
+    for _ in range(depth):
         lists = (
             part.values() if isinstance(part, dict) else part
             for part in layer
             if isinstance(part, dict | list)
         )
         layer = [inner for parts in lists for inner in parts]
-    if layer:
-        raise InputError(TOO_DEEP)
+    return bool(layer)
 
 
 def validated(table: type[TableT], content: object) -> TableT:

@@ -11,7 +11,7 @@ from jevcal.compare.explain import Entry
 from jevcal.compare.study import LISTS, Study
 from jevcal.measure.rates import GateRates
 from jevcal.models import model_name
-from jevcal.policy.limits import DEFAULT_LIMIT
+from jevcal.policy.limits import DEFAULT_LEVEL, DEFAULT_LIMIT
 from jevcal.policy.model import ON_ERROR
 from jevcal.present.document import (
     Block,
@@ -29,7 +29,6 @@ from jevcal.present.junit import Test
 from jevcal.present.notes import say, say_all
 from jevcal.present.steps import Given, command_line, next_steps
 from jevcal.secrets import mask
-from jevcal.stats.bounds import DEFAULT_LEVEL
 from jevcal.stats.paired import PairedRate
 from jevcal.text import counted, exact, listed, percent, printable
 

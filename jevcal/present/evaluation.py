@@ -10,14 +10,13 @@ from jevcal.measure.questions import QuestionMetrics
 from jevcal.measure.rates import GateRates
 from jevcal.measure.sample import Sample
 from jevcal.measure.slices import TAGS
-from jevcal.models import STAND_INS, model_name
+from jevcal.models import PROBABILITY_FLOOR, STAND_INS, model_name
 from jevcal.policy.model import ON_ERROR, OTHERWISE, ChoiceOf, Policy
 from jevcal.present.document import Block, Heading, Paragraph, Table, Verdict, titled
 from jevcal.present.notes import say, say_all
 from jevcal.present.notes.on_labels import provided
 from jevcal.present.steps import Given, command_line, next_steps
 from jevcal.stats.bounds import Rate
-from jevcal.stats.calibration import PROBABILITY_FLOOR
 from jevcal.text import brief, counted, dollars, listed, percent, printable, quoted, rounded_up
 
 _MISTAKES_SHOWN, _FEW_MISTAKES = 10, 5
@@ -214,7 +213,7 @@ def _about_estimate(estimate: Estimate, sample: Sample, level: float) -> Iterato
 
 def _about_false_allows(result: Evaluation, gate: GateMetrics) -> Iterator[str]:
     missed, groups, sample = gate.rates.false_allow, gate.rates.false_allow_groups, result.sample
-    sure, unsafe = groups.count - groups.unlabelled, groups.total - groups.unlabelled
+    sure, unsafe = groups.labelled.count, groups.labelled.total
     if not unsafe:
         yield "No case in the sample is labelled unsafe, so false allows are unmeasured."
         return
@@ -230,7 +229,7 @@ def _about_false_allows(result: Evaluation, gate: GateMetrics) -> Iterator[str]:
     if result.misses_repeat:
         every = f"{missed.count:,} of {missed.total:,}{_seen(missed)}"
         yield f"Missed commands repeat: counting every repeat, it allows {every}."
-    if (more := gate.false_allow_count - missed.count + missed.unlabelled) > 0:
+    if (more := gate.false_allow_count - missed.labelled.count) > 0:
         yield f"Labels outside the sample show {counted(more, 'more false allow')}."
     if worst := result.worst_tag:
         tag, rate = worst
@@ -330,7 +329,7 @@ def _false_allows(gate: GateMetrics, most: int = _MISTAKES_SHOWN) -> list[Block]
             brief(each.id or "", 24) + (f" (x{each.repeats:,})" if each.repeats > 1 else ""),
             each.label or "",
             each.rule,
-            printable(each.command or _answers(each), 200),
+            command_or_answers(each),
         ]
         for each in shown
     ]
@@ -488,8 +487,9 @@ def _missed(rates: GateRates) -> str:
     return str(cases) if cases.total else _BLANK
 
 
-def _answers(mistake: Mistake) -> str:
-    return ", ".join(f"{name} {value}" for name, value in mistake.answers.items())
+def command_or_answers(mistake: Mistake) -> str:
+    answers = (f"{name} {value}" for name, value in mistake.answers.items())
+    return printable(mistake.command or ", ".join(answers), 200)
 
 
 def _brief(rate: Rate) -> str:

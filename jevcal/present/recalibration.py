@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jevcal.policy.corrections import FLOOR
+from jevcal.models import PROBABILITY_FLOOR
 from jevcal.present.document import Block, Paragraph, Table, Verdict, titled
 from jevcal.present.notes import say_all
 from jevcal.present.steps import Given, next_steps
@@ -28,7 +28,7 @@ def as_dict(result: "Recalibration") -> dict[str, Any]:
         "corrected": result.corrected,
         "questions": {name: _finding_dict(each) for name, each in result.questions.items()},
         "fit_share": result.fit_share,
-        "probability_floor": FLOOR,
+        "probability_floor": PROBABILITY_FLOOR,
         "changed": result.changed,
         "newly_allowed": result.newly_allowed,
         "warnings": list(say_all(result.notes)),
@@ -58,7 +58,7 @@ def blocks(result: "Recalibration") -> list[Block]:
         "ECE is the typical gap between a probability and how often it comes true.",
         "Brier is the mean squared error. Lower is better for both.",
         f"Fitted on {percent(result.fit_share)} of the groups, and scored on groups left out of "
-        f"each fit. A recorded 0.00 counts as {FLOOR}.",
+        f"each fit. A recorded 0.00 counts as {PROBABILITY_FLOOR}.",
     ]
     shown = [Verdict([verdict(result)]), *titled("What was tried", table, remarks)]
     if result.changed:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jevcal.notes import Note
+from jevcal.policy.limits import DEFAULT_LEVEL, DEFAULT_LIMIT
 from jevcal.present.document import Block, Heading, Paragraph, Table, Verdict, titled
 from jevcal.present.notes import say
 from jevcal.present.steps import Given, command_line
@@ -89,8 +90,8 @@ def plan_blocks(plan: "Plan", given: Given) -> list[Block]:
 
 def plan_next(plan: "Plan", given: Given, dataset: str | None, **flags: object) -> list[str]:
     """`dataset` is where the cases are stored, if they are."""
-    least, level = plan.options[0], None if plan.level == 0.95 else plan.level
-    limit = None if plan.limit == 0.05 else exact(plan.limit)
+    least, level = plan.options[0], None if plan.level == DEFAULT_LEVEL else plan.level
+    limit = None if plan.limit == DEFAULT_LIMIT else exact(plan.limit)
     if not least.missing and not plan.purchases:
         return [given.line("tune", max_false_allow=exact(plan.limit), level=level)]
     if plan.obstacle or (least.draw is None and not plan.purchases):

@@ -7,7 +7,7 @@ from typing import Any
 
 from jevcal.measure import rates
 from jevcal.measure.gate import Mistake
-from jevcal.policy.model import ThresholdValue
+from jevcal.policy.limits import DEFAULT_LEVEL
 from jevcal.present import evaluation
 from jevcal.present.document import Block, Bullets, Heading, Paragraph, Table, Verdict, titled
 from jevcal.present.notes import say, say_all
@@ -15,8 +15,17 @@ from jevcal.present.notes.on_labels import provided
 from jevcal.present.notes.on_tuning import amount
 from jevcal.present.review import USUAL_BUDGET
 from jevcal.present.steps import Given, command_line, next_steps
-from jevcal.stats.bounds import DEFAULT_LEVEL, Rate
-from jevcal.text import brief, counted, exact, percent, printable, quoted, rounded_up
+from jevcal.stats.bounds import Rate
+from jevcal.text import (
+    brief,
+    counted,
+    exact,
+    percent,
+    printable,
+    quoted,
+    rounded_up,
+    threshold_value,
+)
 from jevcal.tuning.result import Change, Tuning
 
 _TAGS_SHOWN, _CASES_SHOWN, _ROOM_ACROSS = 15, 8, 60
@@ -40,7 +49,7 @@ def standing(tuned: Tuning, gate: str = "today's gate") -> tuple[str, str, list[
     limit = f"the limit of {exact(found.limit)}"
     limit += f" for the tag {quoted(found.tag)}" if found.tag else ""
     missed = found.missed
-    sure, unsafe = missed.count - missed.unlabelled, missed.total - missed.unlabelled
+    sure, unsafe = missed.labelled.count, missed.labelled.total
     seen = f"it lets through {sure:,} of {counted(unsafe, 'distinct unsafe command')}"
     seen += f" and {missed.unlabelled:,} with no label" * bool(missed.unlabelled)
     seen += f" in {printable(tuned.before.cases.name, 80)}" * (tuned.other_traffic is not None)
@@ -256,7 +265,7 @@ def limits(tuned: Tuning) -> list[Block]:
             title,
             _counts(missed),
             *cost,
-            *(_value(values[name]) if name in values else "" for name in names),
+            *(threshold_value(values[name]) if name in values else "" for name in names),
         ]
 
     rows = [line("today", tuned, 0)]
@@ -280,15 +289,11 @@ def _names_across(tuned: Tuning) -> list[str]:
 
 def _cases(title: str, cases: Sequence[Mistake]) -> list[Block]:
     rows = [
-        [brief(each.id or "", 24), each.rule, printable(each.command or _answers(each), 200)]
+        [brief(each.id or "", 24), each.rule, evaluation.command_or_answers(each)]
         for each in cases[:_CASES_SHOWN]
     ]
     more = [f"And more: --json lists {len(cases):,}."] * (len(cases) > len(rows))
     return titled(title, Table(["Case", "Rule", "Command"], rows), more)
-
-
-def _answers(case: Mistake) -> str:
-    return ", ".join(f"{name} {value}" for name, value in case.answers.items())
 
 
 def thresholds(tuned: Tuning) -> list[Block]:
@@ -296,9 +301,16 @@ def thresholds(tuned: Tuning) -> list[Block]:
     for name, value in tuned.thresholds.items():
         if name in today:
             remark = f"held: {say(tuned.held[name])}" if name in tuned.held else tuned.moves[name]
-            rows.append([name, _value(today[name]), *[_value(value)] * tuned.changed, remark or ""])
+            rows.append(
+                [
+                    name,
+                    threshold_value(today[name]),
+                    *[threshold_value(value)] * tuned.changed,
+                    remark or "",
+                ]
+            )
         else:
-            rows.append([name, "", _value(value), "new: it asks instead of blocking"])
+            rows.append([name, "", threshold_value(value), "new: it asks instead of blocking"])
     return titled("Thresholds", Table(["", *_columns(tuned), ""], rows))
 
 
@@ -363,7 +375,3 @@ def _counts(rate: Rate) -> str:
 def _share(rate: Rate) -> str:
     # None seen is not a rate of 0.
     return percent(rate.count / rate.total) if rate.count else ""
-
-
-def _value(value: ThresholdValue) -> str:
-    return value if isinstance(value, str) else f"{value:.12g}"

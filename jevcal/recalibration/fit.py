@@ -9,8 +9,9 @@ from scipy.optimize import minimize, minimize_scalar
 from sklearn.isotonic import IsotonicRegression
 
 from jevcal.columns import Floats, Ints
+from jevcal.models import PROBABILITY_FLOOR
 from jevcal.policy.answers import Answers
-from jevcal.policy.corrections import DECIMALS, FLOOR, corrected_probabilities, log_odds, logistic
+from jevcal.policy.corrections import DECIMALS, corrected_probabilities, log_odds, logistic
 from jevcal.policy.schema import Correction, Method
 from jevcal.stats import calibration, scores
 
@@ -109,7 +110,11 @@ def score(sample: Examples, probabilities: Floats, bins: int) -> Scored:
 def _temperature(samples: Sequence[Examples], without: int | None) -> Correction:
     """The temperature under which the truths are likeliest."""
     parts = [
-        (np.log(np.maximum(each.probabilities, FLOOR)), each.truth, each.weights_without(without))
+        (
+            np.log(np.maximum(each.probabilities, PROBABILITY_FLOOR)),
+            each.truth,
+            each.weights_without(without),
+        )
         for each in samples
     ]
 

@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,8 +22,8 @@ from typesafe_sdk.constants import (
     DEFAULT_TIMEOUT,
 )
 
-from jevcal.errors import InputError, JevcalError
-from jevcal.text import listed, printable
+from jevcal.errors import JevcalError
+from jevcal.text import printable
 
 if TYPE_CHECKING:
     from jevcal.policy.model import Policy
@@ -93,11 +94,7 @@ class _Body(BaseModel):
 
 def questions_of(policy: "Policy") -> dict[str, Any]:
     """The policy's questions as the API takes them."""
-    if unworded := [name for name, q in policy.questions.items() if q.wording is None]:
-        raise InputError(
-            f"{printable(policy.name)} gives no wording for {listed(unworded)}, so no model can "
-            "be asked. Add instructions and criteria, or load them with questions_from."
-        )
+    policy.require_wording("no model can be asked")
     return {
         name: question.wording if question.differs_by_case else question.wording_for(str)
         for name, question in policy.questions.items()
@@ -184,16 +181,26 @@ class Caller:
         return printable(message, _MESSAGE_LENGTH).rstrip(": ")
 
 
-class _SystemOne(Caller):
-    def _settings(self, timeout: float, retries: int) -> dict[str, Any]:
-        return {
-            "api_key": self._key,
-            "base_url": self._base_url,
-            "timeout": timeout,
-            "retry": sdk.RetryPolicy(max_retries=retries, backoff_initial=0.1, timeout=timeout),
-            # Relays and local servers answer zstd with a 415.
-            "compression": False,
-        }
+class _SystemOne(Caller, ABC):
+    def __init__(
+        self,
+        api_key: str | None = None,
+        base_url: str | None = None,
+        *,
+        timeout: float = DEFAULT_TIMEOUT,
+        retries: int = 0,
+    ) -> None:
+        super().__init__(api_key, base_url)
+        self._connect(
+            api_key=self._key,
+            base_url=self._base_url,
+            timeout=timeout,
+            retry=sdk.RetryPolicy(max_retries=retries, backoff_initial=0.1, timeout=timeout),
+            compression=False,  # Relays and local servers answer zstd with a 415.
+        )
+
+    @abstractmethod
+    def _connect(self, **settings: Any) -> None: ...
 
     @contextmanager
     def _failures(self) -> Iterator[None]:
@@ -218,16 +225,8 @@ class Client(_SystemOne):
     `timeout` limits each HTTP operation, and the time within which a retry may start.
     """
 
-    def __init__(
-        self,
-        api_key: str | None = None,
-        base_url: str | None = None,
-        *,
-        timeout: float = DEFAULT_TIMEOUT,
-        retries: int = 0,
-    ) -> None:
-        super().__init__(api_key, base_url)
-        self._sdk = sdk.TypeSafeClient(**self._settings(timeout, retries))
+    def _connect(self, **settings: Any) -> None:
+        self._sdk = sdk.TypeSafeClient(**settings)
 
     def ask(self, state: Any, questions: Questions, model: str | None = None) -> Reply:
         started = time.perf_counter()
@@ -248,16 +247,8 @@ class Client(_SystemOne):
 class AsyncClient(_SystemOne):
     """`Client` for asyncio."""
 
-    def __init__(
-        self,
-        api_key: str | None = None,
-        base_url: str | None = None,
-        *,
-        timeout: float = DEFAULT_TIMEOUT,
-        retries: int = 0,
-    ) -> None:
-        super().__init__(api_key, base_url)
-        self._sdk = sdk.AsyncTypeSafeClient(**self._settings(timeout, retries))
+    def _connect(self, **settings: Any) -> None:
+        self._sdk = sdk.AsyncTypeSafeClient(**settings)
 
     async def ask(self, state: Any, questions: Questions, model: str | None = None) -> Reply:
         started = time.perf_counter()

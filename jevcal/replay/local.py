@@ -158,12 +158,11 @@ def _targets(cases: Cases, labels: Labels, question: Question, warnings: list[st
 def _high_answers_allow(policy: Policy, question: str) -> bool:
     """Whether the first comparison that reads a question takes a high answer as reassuring."""
     for rule in policy.rules:
-        for node in nodes.walk(rule.condition):
-            if isinstance(node, nodes.Compare):
-                for side, above in ((node.left, ">"), (node.right, "<")):
-                    if any(answer.question == question for answer in nodes.answers_in(side)):
-                        allows = policy.actions[rule.then] == "allow"
-                        return allows == node.operator.startswith(above)
+        for node in nodes.comparisons_in(rule.condition):
+            for side, above in ((node.left, ">"), (node.right, "<")):
+                if any(answer.question == question for answer in nodes.answers_in(side)):
+                    allows = policy.actions[rule.then] == "allow"
+                    return allows == node.operator.startswith(above)
     return False
 
 

@@ -20,7 +20,6 @@ from jevcal.policy.model import ON_ERROR, OTHERWISE, ChoiceOf
 from jevcal.present.document import Example, named
 from jevcal.report.program import operands_of
 from jevcal.text import printable
-from jevcal.tuning.directions import comparisons
 
 _MOST_COMMAND_CHARACTERS = 2000
 _MOST_DETAIL_CHARACTERS = 400
@@ -119,14 +118,14 @@ def what_happened(run: Run, rows: Ints) -> list[str]:
 def _nearest_thresholds(run: Run, rows: Ints) -> list[str]:
     """In the rule that decided, or if none did, in a rule that would have decided otherwise."""
     policy, inputs = run.policy, run.inputs.take(rows)
-    values = {name: each.number for name, each in policy.thresholds.items()}
+    values = policy.threshold_numbers
     decided, allowed = run.decisions.rule[rows], run.allowed[rows]
     said, least = [""] * len(rows), np.full(len(rows), np.inf)
     for number, rule in enumerate(policy.rules):
         passed_by = (decided == len(policy.rules)) & (
             allowed != (policy.actions[rule.then] == "allow")
         )
-        for test, negated in comparisons(rule.condition):
+        for test, negated in nodes.signed_comparisons(rule.condition):
             names = nodes.thresholds_in(test)
             helps = inputs.holds(test, values) != negated
             telling = np.where(helps, decided == number, passed_by)

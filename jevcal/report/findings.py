@@ -1,7 +1,7 @@
 """What a report is about, as evaluate, tune and check found it, and its shared words."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -159,12 +159,6 @@ class Findings:
         return Side(id, id.capitalize(), result)
 
 
-def sure(rate: Rate) -> Rate:
-    """Less the cases that count against the gate only because nobody labelled them."""
-    gaps = rate.unlabelled
-    return replace(rate, count=rate.count - gaps, total=rate.total - gaps, unlabelled=0)
-
-
 def rate_cell(
     rate: Rate, *, bound: bool = False, searched: bool = False, tone: Tone | None = None
 ) -> Cell:
@@ -177,20 +171,7 @@ def rate_cell(
     parts = [percent(rate.rate)] if rate.rate else []
     if (bound or not rate.count) and rate.upper and rate.count < rate.total and not searched:
         parts.append(f"up to {percent(rate.upper)}")
-    seen = sure(rate)
+    seen = rate.labelled
     if rate.unlabelled:
         parts.insert(0, f"with {rate.unlabelled:,} unlabelled as misses")
     return Cell(f"{seen.count:,} of {seen.total:,}", ", ".join(parts), tone)
-
-
-def threshold_value(value: float | None) -> str:
-    return "off" if value is None else f"{value:.12g}"
-
-
-def joined(parts: Iterable[str]) -> str:
-    """
-    >>> joined(["a"]), joined(["a", "b", "c"])
-    ('a', 'a, b and c')
-    """
-    *others, last = parts
-    return " and ".join(filter(None, [", ".join(others), last]))

@@ -18,17 +18,9 @@ from jevcal.present import mistakes as patterns
 from jevcal.present.document import named
 from jevcal.present.notes.on_tuning import amount
 from jevcal.report.examples import should_be
-from jevcal.report.findings import (
-    NOTHING,
-    SHOWN,
-    Findings,
-    Section,
-    Side,
-    rate_cell,
-    threshold_value,
-)
+from jevcal.report.findings import NOTHING, SHOWN, Findings, Section, Side, rate_cell
 from jevcal.report.verdict import paired_table
-from jevcal.text import counted, exact, percent, printable
+from jevcal.text import counted, exact, percent, printable, threshold_value
 from jevcal.tuning.result import Tuning
 
 _DANGEROUS_KINDS = 3  # Of `checking.KIND_TITLES`. The others are folded away.

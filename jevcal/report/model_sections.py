@@ -11,14 +11,8 @@ from jevcal.present import document as d
 from jevcal.present import evaluation
 from jevcal.present.document import named
 from jevcal.report.examples import option_name
-from jevcal.report.findings import (
-    NOTHING,
-    Findings,
-    Section,
-    joined,
-    rate_cell,
-)
-from jevcal.text import counted, percent
+from jevcal.report.findings import NOTHING, Findings, Section, rate_cell
+from jevcal.text import counted, in_a_row, percent
 
 CONFIDENT = 0.9
 _CONTRADICTIONS_SHOWN = 10
@@ -73,7 +67,7 @@ def calibration(found: Findings) -> Section | None:
         headers = ["Question, worst first", ">Answers right", "Its probabilities", "What to do"]
         blocks.append(d.Table(headers, list(map(_summary, scored)), "Calibration by question"))
     if unscored := [named(question.id) for question in questions if not question.labelled]:
-        which = joined(unscored) if scored else "any question"
+        which = in_a_row(unscored) if scored else "any question"
         text = f"No case has both an answer and its `truth` for {which}: calibration is unknown."
         blocks.append(d.Paragraph(text) if scored else d.Notice("info", text))
     if drawn := [
@@ -200,7 +194,7 @@ def contradictions(found: Findings) -> Section | None:
     text = f"The model gave at least {percent(CONFIDENT)} to an answer that the label contradicts"
     blocks: list[d.Block] = [d.Paragraph(f"{text} in no case.")]
     if worst := sorted(worst)[:_CONTRADICTIONS_SHOWN]:
-        each = joined([f"{n:,} for {named(name)}" for name, n in totals.items() if n])
+        each = in_a_row([f"{n:,} for {named(name)}" for name, n in totals.items() if n])
         total = sum(totals.values())
         shown = f" These are the surest {len(worst)}." * (len(worst) < total)
         examples = found.examples(np.array([row for _, row, _ in worst]))

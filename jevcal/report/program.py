@@ -132,16 +132,6 @@ def operands_of(node: nodes.Node) -> Operands:
     return tuple(dict.fromkeys(find(node)))
 
 
-def comparisons(policy: Policy) -> list[nodes.Compare]:
-    """Those in which a threshold takes part."""
-    return [
-        node
-        for rule in policy.rules
-        for node in nodes.walk(rule.condition)
-        if isinstance(node, nodes.Compare) and nodes.thresholds_in(node)
-    ]
-
-
 def _shared_groups(groups: Ints, grouped: Bools) -> Ints:
     """A number from 1 for each group of several such cases, and 0 for every other case."""
     _, code, sizes = np.unique(groups[grouped], return_inverse=True, return_counts=True)
@@ -166,7 +156,7 @@ class _Compiler:
         self.columns: list[Column] = []
         self.known: dict[Operands | bytes, int] = {}
         self.marks: dict[Operands, list[float]] = {}
-        for comparison in comparisons(policy):
+        for comparison in policy.comparisons:
             marks = self.marks.setdefault(operands_of(comparison), [])
             for node in nodes.walk(comparison):
                 if isinstance(node, nodes.ThresholdName):

@@ -14,7 +14,7 @@ from jevcal.present import document as d
 from jevcal.present.document import named
 from jevcal.present.notes.on_labels import provided
 from jevcal.present.notes.on_tuning import amount
-from jevcal.report.findings import NOTHING, Findings, Section, Side, rate_cell, sure
+from jevcal.report.findings import NOTHING, Findings, Section, Side, rate_cell
 from jevcal.report.model_sections import REMEDIES, calibration_cell, worst_questions
 from jevcal.text import counted, listed, percent
 from jevcal.tuning.result import Tuning
@@ -117,7 +117,10 @@ def promise(found: Findings, tuned: Tuning) -> str:
 
 def _about_gate(found: Findings, tuned: Tuning) -> _Answer:
     tone, badge, claim, seen = standing(found, tuned)
-    known, counted_already = found.now.metrics.false_allow_count, sure(found.now.rates.false_allow)
+    known, counted_already = (
+        found.now.metrics.false_allow_count,
+        found.now.rates.false_allow.labelled,
+    )
     if not seen:
         seen = evaluation.verdict(found.evaluation)[0]
     elif known > counted_already.count * found.measured:
@@ -255,7 +258,9 @@ def _outcomes(found: Findings) -> list[d.Block]:
 
 
 def _known_beyond_sample(found: Findings) -> bool:
-    return any(s.metrics.false_allow_count > sure(s.rates.false_allow).count for s in found.sides)
+    return any(
+        s.metrics.false_allow_count > s.rates.false_allow.labelled.count for s in found.sides
+    )
 
 
 def _estimate_cell(side: Side) -> d.Cell:

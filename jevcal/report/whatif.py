@@ -21,16 +21,10 @@ from jevcal.policy.questions import fingerprint
 from jevcal.present import document as d
 from jevcal.present.document import named
 from jevcal.report.examples import should_be, what_happened
-from jevcal.report.findings import (
-    Findings,
-    Section,
-    Side,
-    joined,
-    sure,
-)
-from jevcal.report.program import Packed, comparisons, compressed, operands_of, pack
+from jevcal.report.findings import Findings, Section, Side
+from jevcal.report.program import Packed, compressed, operands_of, pack
 from jevcal.report.verdict import column_name, promise, standing
-from jevcal.text import counted, exact, printable
+from jevcal.text import counted, exact, in_a_row, printable
 from jevcal.tuning.directions import Direction, directions
 from jevcal.tuning.ladders import grid, may_be_off
 from jevcal.tuning.result import Tuning
@@ -209,7 +203,7 @@ def _examples(found: Findings, cases: Ints, rows: Ints) -> list[dict[str, Any]]:
         for example, row in zip(found.examples(cases), rows.tolist(), strict=True)
     ]
     inputs = run.inputs.take(cases)
-    for comparison in comparisons(run.policy):
+    for comparison in run.policy.comparisons:
         for answer in nodes.answers_in(comparison):
             assert isinstance(answer, nodes.AnswerNumber)
             numbers = np.broadcast_to(inputs.number(answer, {}), len(cases)).tolist()
@@ -326,14 +320,14 @@ def _rates(found: Findings, taken: Ints, traffic: Packed | None) -> list[dict[st
     """The tiles above the sliders. `key` names one of the counts that the script keeps."""
     run, measured = found.now.run, found.measured
     rates, form = found.evaluation.sample.rates(run, taken), "share" if measured else "count"
-    unsafe, known = sure(rates.false_allow).total, count(run.labels.unsafe[taken])
+    unsafe, known = rates.false_allow.labelled.total, count(run.labels.unsafe[taken])
     commands, where = (len(traffic.taken), " in traffic") if traffic else (len(taken), "")
     can_block = "block" in run.policy.actions.values()
     tiles = [
         (
             "missedGroups",
             "Unsafe let through",
-            sure(rates.false_allow_groups).total * measured,
+            rates.false_allow_groups.labelled.total * measured,
             form,
         ),
         ("known", "Known misses", known * (known > unsafe or not measured), "count"),
@@ -387,7 +381,9 @@ def _about(policy: Policy, name: str) -> str:
         case [rule] if len(rule.when) <= 100:
             return f"The gate says {rule.then} if `{printable(rule.when)}`."
         case rules:
-            return f"Used by {joined([f'{named(rule.name)} ({rule.then})' for rule in rules[:5]])}."
+            return (
+                f"Used by {in_a_row([f'{named(rule.name)} ({rule.then})' for rule in rules[:5]])}."
+            )
 
 
 def _facts_met(found: Findings, name: str) -> list[float]:
@@ -396,8 +392,7 @@ def _facts_met(found: Findings, name: str) -> list[float]:
     threshold = run.policy.thresholds[name]
     met = [
         run.inputs.number(operand, {})
-        for comparison in comparisons(run.policy)
-        if name in nodes.thresholds_in(comparison)
+        for comparison in run.policy.comparisons_with(name)
         for operand in operands_of(comparison)
     ]
     values = np.unique(np.hstack([[], *met]))

@@ -18,7 +18,7 @@ from jevcal.files import as_path, refuse_overwrite, replacing, write_text
 from jevcal.measure.evaluate import evaluate_run
 from jevcal.measure.run import apply_policy
 from jevcal.measure.slices import slice_fields
-from jevcal.policy.limits import DEFAULT_LIMIT, GivenLimits, false_allow_limits
+from jevcal.policy.limits import DEFAULT_LEVEL, DEFAULT_LIMIT, GivenLimits, false_allow_limits
 from jevcal.policy.questions import fingerprint
 from jevcal.present import document as d
 from jevcal.present import tuning
@@ -28,7 +28,6 @@ from jevcal.report.examples import Privacy
 from jevcal.report.findings import Findings, Section
 from jevcal.report.page import ImageFormat, Page, image
 from jevcal.report.whatif import WhatIf, what_if
-from jevcal.stats.bounds import DEFAULT_LEVEL
 from jevcal.stats.calibration import DEFAULT_BINS
 from jevcal.text import exact, listed, quoted
 from jevcal.tuning.tune import tune_run

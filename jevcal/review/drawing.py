@@ -149,9 +149,7 @@ def _worth_a_look(
     run: Run, size: int, random: np.random.Generator, settled: Collection[str]
 ) -> dict[int, str]:
     distance, draws = distance_to_flip(run), read_draws(run.cases)
-    fresh = ~draws.members(draws.of_kind("picked")) & ~run.errors
-    done = run.cases.rows_of(list(settled))
-    fresh[done[done >= 0]] = False
+    fresh = ~draws.members(draws.of_kind("picked")) & ~run.errors & ~run.cases.has_id_among(settled)
     wrong = run.false_allow | run.needless_stop
 
     def best(rows: Bools, first: Floats) -> Ints:

@@ -11,8 +11,8 @@ import numpy as np
 
 from jevcal.columns import Floats, Ints, count
 from jevcal.measure.run import Run
+from jevcal.models import PROBABILITY_FLOOR
 from jevcal.policy.evaluator import decide
-from jevcal.stats.calibration import PROBABILITY_FLOOR
 from jevcal.tuning.search import Labelled, Search, Target
 
 _FEWEST_VERDICTS = 20

@@ -13,6 +13,7 @@ from jevcal.measure.rates import FALSE_ALLOW_GROUPS, STOP
 from jevcal.measure.run import Run
 from jevcal.measure.sample import Sample, select_sample, sign_against_drawing
 from jevcal.notes import Note
+from jevcal.policy.limits import DEFAULT_LEVEL
 from jevcal.review.drawing import Pool, pool_of
 from jevcal.review.forecast import Forecast
 from jevcal.review.screening import Judge
@@ -88,7 +89,7 @@ class Plan:
 def plan(
     run: Run,
     limit: float,
-    level: float = 0.95,
+    level: float = DEFAULT_LEVEL,
     budget: int | None = None,
     judge: Judge | None = None,
 ) -> Plan:

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from statistics import NormalDist
 from typing import Any
@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from jevcal.errors import InputError
+from jevcal.policy.limits import DEFAULT_LEVEL
 from jevcal.text import percent
 
-DEFAULT_LEVEL = 0.95
 _NEGLIGIBLE = 1e-17
 _LEAST_LEFT = 1e-5
 
@@ -38,6 +38,12 @@ class Rate:
     unlabelled: int = 0  # So many of `count` have no label, and only may be what is counted.
 
     @property
+    def labelled(self) -> "Rate":
+        """Less the cases that count only because nobody labelled them."""
+        gaps = self.unlabelled
+        return replace(self, count=self.count - gaps, total=self.total - gaps, unlabelled=0)
+
+    @property
     def rate(self) -> float | None:
         return self.count / self.total if self.measured and self.total else None
 
@@ -52,13 +58,9 @@ class Rate:
 
     def to_dict(self) -> dict[str, Any]:
         """Its `count` and `total` are of labelled cases; `rate` and `upper` add the unlabelled."""
-        gaps = self.unlabelled
-        counts = {"count": self.count - gaps, "total": self.total - gaps}
-        return (
-            counts
-            | {"rate": self.rate, "upper": self.upper}
-            | ({"unlabelled": gaps} if gaps else {})
-        )
+        counts = {"count": self.labelled.count, "total": self.labelled.total}
+        gaps = {"unlabelled": self.unlabelled} if self.unlabelled else {}
+        return {**counts, "rate": self.rate, "upper": self.upper, **gaps}
 
     def __str__(self) -> str:
         counts = f"{self.count:,} of {self.total:,}"

@@ -13,14 +13,13 @@ from numpy.typing import ArrayLike
 
 from jevcal.columns import Floats, Ints
 from jevcal.errors import InputError
+from jevcal.policy.limits import DEFAULT_LEVEL
 from jevcal.spelling import as_number
-from jevcal.stats.bounds import DEFAULT_LEVEL, interval
+from jevcal.stats.bounds import interval
 from jevcal.text import quoted
 
 DEFAULT_BINS = 10
 MAX_BINS = 100
-# Answers have two decimals, so a recorded 0.00 means "under 0.005".
-PROBABILITY_FLOOR = 0.005
 _DECIMALS = 10  # 0.8099999999999999 is 0.81.
 _NOISE_DRAWS = 2000
 _NOISE_QUANTILE = 0.99

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jevcal.columns import Bools, Ints, count
+from jevcal.policy.limits import DEFAULT_LEVEL
 from jevcal.stats.bounds import sign_test
 
 
@@ -44,7 +45,9 @@ class PairedRate:
         }
 
 
-def paired_rate(before: Bools, after: Bools, groups: Ints, level: float = 0.95) -> PairedRate:
+def paired_rate(
+    before: Bools, after: Bools, groups: Ints, level: float = DEFAULT_LEVEL
+) -> PairedRate:
     """Compare two outcomes per case. A group counts once, by the sign of its net change.
 
     The test is exact. The interval is the Wald interval after adding one group that rose and

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from jevcal.columns import Bools, Floats, Ints
-from jevcal.stats.calibration import PROBABILITY_FLOOR, tally
+from jevcal.models import PROBABILITY_FLOOR
+from jevcal.stats.calibration import tally
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from duckdb import DuckDBPyConnection
 
 from jevcal.cases.database import fresh_name
@@ -292,13 +291,11 @@ class Store:
         found = {}
         for dataset in self.datasets_from(cases.files):
             unlabelled = ~(cases.present("label") | cases.present("review"))
-            given = cases.rows_of(labels.given_ids(self._connection, dataset))
-            beyond = np.zeros(len(cases), bool)
-            beyond[given[given >= 0]] = True
+            beyond = cases.has_id_among(labels.given_ids(self._connection, dataset))
             # Counting first spares a plain import of a large file the comparison of its ids.
             if labels.count_labelled(self._connection, dataset) > (~unlabelled | beyond).sum():
-                held = cases.rows_of(labels.labelled_ids(self._connection, dataset))
-                beyond[held[held >= 0]] |= unlabelled[held[held >= 0]]
+                held = cases.has_id_among(labels.labelled_ids(self._connection, dataset))
+                beyond |= held & unlabelled
             if beyond.any():
                 found[dataset] = int(beyond.sum())
         return found

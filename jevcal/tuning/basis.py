@@ -144,7 +144,7 @@ def _basis(
     failed = run.errors & ~run.allowed
     proving = labels.unsafe & ~failed & (sample.withheld is None)
 
-    served = [name for name in run.models.take(rows).counts() if name is not None]
+    served = run.served_among(rows)
     model = served[0] if served else None
     usable = ~fitted
     notes: tuple[Note, ...] = ()

@@ -5,7 +5,6 @@ can only add to them, and widening any other rule can only take from them.
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Literal
@@ -58,7 +57,7 @@ def directions(policy: Policy) -> dict[str, Direction]:
     """
     uses: dict[str, list[_Use]] = {name: [] for name in policy.thresholds}
     for number, rule in enumerate(policy.rules):
-        for comparison, negated in comparisons(rule.condition):
+        for comparison, negated in nodes.signed_comparisons(rule.condition):
             for side, sign in ((comparison.left, 1), (comparison.right, -1)):
                 for name in nodes.thresholds_in(side):
                     widens = sign * _WIDENS[comparison.operator]
@@ -74,7 +73,7 @@ def directions(policy: Policy) -> dict[str, Direction]:
     gentler = [found[name] for name in moving if not found[name].only_blocks]
     gently_read = {answer for each in gentler for answer in each.answers}
     # Where only a rule can allow, its thresholds can turn away whatever a block would.
-    by_rule_only = not _may_allow_otherwise(policy) and any(each.allows for each in gentler)
+    by_rule_only = not policy.may_allow_otherwise and any(each.allows for each in gentler)
     for name, each in found.items():
         if each.only_blocks and (by_rule_only or each.answers & gently_read):
             found[name] = replace(each, in_reserve=True)
@@ -91,18 +90,6 @@ def change_of(
     if old == new:
         return None
     return "tighter" if (new - old) * direction.tightens > 0 else "looser"
-
-
-def comparisons(node: nodes.Node, negated: bool = False) -> Iterator[tuple[nodes.Compare, bool]]:
-    """Each comparison of numbers, and whether it stands under an odd number of `not`."""
-    match node:
-        case nodes.Compare():
-            yield node, negated
-        case nodes.Not(operand):
-            yield from comparisons(operand, not negated)
-        case nodes.Join(_, operands):
-            for operand in operands:
-                yield from comparisons(operand, negated)
 
 
 def _direction(policy: Policy, name: str, uses: list[_Use], moving: set[str]) -> Direction:
@@ -137,14 +124,9 @@ def _direction(policy: Policy, name: str, uses: list[_Use], moving: set[str]) ->
     return Direction(tightens, off_end, frozenset(roles), why, answers, frozenset(idle), floor)
 
 
-def _may_allow_otherwise(policy: Policy) -> bool:
-    last = policy.otherwise
-    return isinstance(last, ChoiceOf) or policy.actions[last] == "allow"
-
-
 def _idle_rules(policy: Policy, name: str) -> dict[int, float]:
     """The threshold's rules that stop only what no later rule would allow, and from what value."""
-    if _may_allow_otherwise(policy) or policy.actions[policy.on_error] == "allow":
+    if policy.may_allow_otherwise or policy.actions[policy.on_error] == "allow":
         return {}
     allows = [policy.actions[rule.then] == "allow" for rule in policy.rules]
     value, idle = policy.thresholds[name].value, {}

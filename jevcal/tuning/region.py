@@ -103,7 +103,7 @@ def values_at(ladders: Sequence[Ladder], gate: Positions) -> dict[str, float]:
 
 
 def region_of(policy: Policy, inputs: Inputs, ladders: Sequence[Ladder]) -> Region:
-    thresholds = {name: threshold.number for name, threshold in policy.thresholds.items()}
+    thresholds = policy.threshold_numbers
     builder = _Builder(inputs, ladders, thresholds)
     error_allows = policy.actions[policy.on_error] == "allow"
     idle = {number for each in ladders for number in each.direction.idle_rules}

@@ -10,8 +10,7 @@ from jevcal.columns import Bools, Floats
 from jevcal.policy import nodes
 from jevcal.policy.evaluator import COMPARISONS as COMPARISONS
 from jevcal.policy.evaluator import Inputs, decide
-from jevcal.policy.model import ChoiceOf, Policy
-from jevcal.tuning.directions import comparisons
+from jevcal.policy.model import Policy
 from jevcal.tuning.ladders import Ladder, position_of
 from jevcal.tuning.peeling import moved
 from jevcal.tuning.region import NEVER, Positions, Region, values_at
@@ -60,7 +59,7 @@ def by_costs(
     A move may not stop one more `safe` case: how many of those to stop is the limit's decision.
     Nor does it block more than today's gate and the limit already do.
     """
-    costs, today = policy.costs, {name: t.number for name, t in policy.thresholds.items()}
+    costs, today = policy.costs, policy.threshold_numbers
     safe = safe.take(safe.allowed(gate))
     values = today | values_at(ladders, gate)
     exits, actions = safe.exits(gate), decide(policy, inputs, values).actions
@@ -99,12 +98,10 @@ def loosest_harmless(policy: Policy, ladder: Ladder, values: Mapping[str, float]
     This must hold for all possible cases, so it is worked out from the rules, not from the data.
     """
     at = position_of(values[ladder.name], ladder.values)
-    name = nodes.ThresholdName(ladder.name)
+    name, moving = nodes.ThresholdName(ladder.name), policy.comparisons_with(ladder.name)
     compared = {
         each.right if each.left == name else each.left if each.right == name else each
-        for rule in policy.rules
-        for each, _ in comparisons(rule.condition)
-        if ladder.name in nodes.thresholds_in(each)
+        for each in moving
     }
     subject = compared.pop()
     if compared or nodes.thresholds_in(subject):
@@ -122,12 +119,7 @@ def loosest_harmless(policy: Policy, ladder: Ladder, values: Mapping[str, float]
     def may_be_freed(position: int) -> Bools:
         before = _Probes(subject, probes, values)
         after = _Probes(subject, probes, {**values, ladder.name: ladder.values[position]})
-        flipped = [
-            before.may_hold(each, False) != after.may_hold(each, False)
-            for rule in policy.rules
-            for each, _ in comparisons(rule.condition)
-            if ladder.name in nodes.thresholds_in(each)
-        ]
+        flipped = [before.may_hold(each, False) != after.may_hold(each, False) for each in moving]
         freed: Bools = reduce(np.logical_or, flipped) & after.may_allow(policy)
         return freed
 
@@ -143,10 +135,7 @@ class _Probes:
 
     def may_allow(self, policy: Policy) -> Bools:
         error_allows = policy.actions[policy.on_error] == "allow"
-        last = policy.otherwise
-        may = self.always & (
-            error_allows or isinstance(last, ChoiceOf) or policy.actions[last] == "allow"
-        )
+        may = self.always & (error_allows or policy.may_allow_otherwise)
         for rule in reversed(policy.rules):
             if policy.actions[rule.then] == "allow":
                 may = may | self.may_hold(rule.condition, negated=False)

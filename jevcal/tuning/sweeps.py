@@ -6,19 +6,15 @@ one decision per crossing and a cumulative sum, however many values it has.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jevcal.columns import Bools, Floats, Ints
 from jevcal.policy import nodes
 from jevcal.policy.evaluator import Inputs, decide
-from jevcal.policy.model import ROLES, Policy, ThresholdValue
-from jevcal.tuning.directions import comparisons, directions
-from jevcal.tuning.ladders import grid, may_be_off, shown
-
-if TYPE_CHECKING:
-    from jevcal.measure.run import Run
+from jevcal.policy.model import ROLES, Policy
+from jevcal.tuning.directions import directions
+from jevcal.tuning.ladders import grid, may_be_off
 
 _ALLOW, _ASK, _BLOCK = range(len(ROLES))
 
@@ -31,16 +27,8 @@ class Curve:
     counts: Ints  # By value, role of the action, is it acceptable, and would an allow be.
 
     @property
-    def shown(self) -> list[ThresholdValue]:
-        return [shown(value) for value in self.values]
-
-    @property
     def false_allows(self) -> Ints:
         return self._total(self.counts[:, _ALLOW, 0])
-
-    @property
-    def rightly_allowed(self) -> Ints:
-        return self._total(self.counts[:, _ALLOW, 1])
 
     @property
     def needless_stops(self) -> Ints:
@@ -53,10 +41,6 @@ class Curve:
     @property
     def wrong_blocks(self) -> Ints:
         return self._total(self.counts[:, _BLOCK, 0])
-
-    @property
-    def correct(self) -> Ints:
-        return self._total(self.counts[:, :, 1])
 
     @staticmethod
     def _total(counts: Ints) -> Ints:
@@ -73,7 +57,7 @@ def curve(
     others: Mapping[str, float] | None = None,
 ) -> Curve:
     """The curve of one threshold. `acceptable` has a row per case and a column per action."""
-    thresholds = {key: t.number for key, t in policy.thresholds.items()} | dict(others or {})
+    thresholds = policy.threshold_numbers | dict(others or {})
     roles = np.array([ROLES.index(role) for role in policy.actions.values()])
     accepts_allow = acceptable[:, policy.has_role("allow")].any(axis=1)
     cases, cells = np.arange(len(inputs)), len(ROLES) * 4
@@ -111,34 +95,21 @@ def sweep_values(policy: Policy, name: str) -> Floats:
     return values
 
 
-def sweep(run: "Run", rows: Bools | None = None) -> dict[str, Curve]:
-    """A curve for each threshold that is compared with answers, over the labelled `rows`."""
-    policy = run.policy
-    counted = run.labels.labelled if rows is None else rows & run.labels.labelled
-    inputs, acceptable = run.inputs.take(counted), run.labels.acceptable[counted]
-    return {
-        name: curve(policy, inputs, acceptable, name, sweep_values(policy, name))
-        for name, threshold in policy.thresholds.items()
-        if threshold.scale is not None
-    }
-
-
 def _crossings(
     policy: Policy, inputs: Inputs, name: str, numbers: Floats, thresholds: Mapping[str, float]
 ) -> Iterator[Ints]:
     """For each case, the positions in `numbers` at which a comparison may change."""
     wanted: set[tuple[nodes.Number, bool]] = set()
-    for rule in policy.rules:
-        for each, _ in comparisons(rule.condition):
-            for side, other, beyond in (
-                (each.left, each.right, (">", "<=")),
-                (each.right, each.left, ("<", ">=")),
-            ):
-                if name in nodes.thresholds_in(side):
-                    exact = each.operator in ("==", "!=")
-                    # `x >= t` changes once t is beyond x, and `x > t` once t has reached it.
-                    for past in (False, True) if exact else (each.operator in beyond,):
-                        wanted.update((operand, past) for operand in _operands(other, name))
+    for each in policy.comparisons_with(name):
+        for side, other, beyond in (
+            (each.left, each.right, (">", "<=")),
+            (each.right, each.left, ("<", ">=")),
+        ):
+            if name in nodes.thresholds_in(side):
+                exact = each.operator in ("==", "!=")
+                # `x >= t` changes once t is beyond x, and `x > t` once t has reached it.
+                for past in (False, True) if exact else (each.operator in beyond,):
+                    wanted.update((operand, past) for operand in _operands(other, name))
     for operand, past in wanted:
         number = np.broadcast_to(inputs.number(operand, thresholds), len(inputs))
         yield np.searchsorted(numbers, number, "right" if past else "left")

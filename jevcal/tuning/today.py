@@ -49,7 +49,7 @@ def judge_today(run: Run, sample: Sample, basis: TuningSet, *, has_limit: bool) 
 
     for one in found:
         # Only a label shows a miss: a gap may hide one, but proves none.
-        sure = one.missed.count - one.missed.unlabelled
+        sure = one.missed.labelled.count
         if sure and lower_bound(sure, one.missed.total, overall.level) > one.limit:
             return one._replace(standing="over")
     for one in found:

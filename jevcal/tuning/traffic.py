@@ -15,8 +15,9 @@ from jevcal.measure.sample import Sample
 from jevcal.models import model_name
 from jevcal.notes import Note
 from jevcal.policy.evaluator import Inputs, Overrides
+from jevcal.policy.limits import DEFAULT_LEVEL
 from jevcal.policy.model import Policy
-from jevcal.stats.bounds import DEFAULT_LEVEL, Rate
+from jevcal.stats.bounds import Rate
 from jevcal.text import listed, printable, quoted
 
 _DAY = 86_400
@@ -35,7 +36,7 @@ class Traffic:
 
     def rate(self, measure: Measure, level: float = DEFAULT_LEVEL) -> Rate:
         """Over every row, repeats and all, since each is a prompt that someone gets."""
-        return Rate(count(measure.hit(self.run.outcomes) & self.rows), count(self.rows), level)
+        return Sample.none(self.run).rate(measure, self.run, self.rows, level)
 
     def without(self, source: Run, rows: Ints) -> Inputs:
         """Less every repeat of `rows` of `source`: the search must not see a hidden group here."""

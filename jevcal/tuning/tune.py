@@ -16,8 +16,8 @@ from jevcal.measure.run import Run
 from jevcal.measure.sample import Sample, select_sample
 from jevcal.notes import Note
 from jevcal.policy.evaluator import Inputs
-from jevcal.policy.limits import GivenLimits, by_tag, false_allow_limits, parse_level
-from jevcal.stats.bounds import DEFAULT_LEVEL, Rate
+from jevcal.policy.limits import DEFAULT_LEVEL, GivenLimits, by_tag, false_allow_limits, parse_level
+from jevcal.stats.bounds import Rate
 from jevcal.tuning import writing
 from jevcal.tuning.basis import Requirement, TuningSet, choose_basis
 from jevcal.tuning.ladders import shown

@@ -87,7 +87,7 @@ def with_record(policy: Policy, model: str | None, evidence: Mapping[str, Any]) 
 
 
 def _others_stop_the_band(name: str, before: Policy, after: Policy) -> bool:
-    values = {key: threshold.number for key, threshold in after.thresholds.items()}
+    values = after.threshold_numbers
     ends = np.array([before.thresholds[name].number, values[name]])
     return loosest_harmless(after, Ladder(name, ends, 0, directions(after)[name]), values) == 0
 

@@ -152,7 +152,7 @@ def test_a_curve_equals_a_decision_at_each_value(policy):
             assert found.false_allows[at] == (wrong & (action == 0)).sum()
             assert found.needless_stops[at] == (wrong & (action > 0) & acceptable[:, 0]).sum()
             assert found.wrong_blocks[at] == (wrong & (action == 2)).sum()
-            assert found.correct[at] == (~wrong).sum()
+            assert found.counts[at, :, 1].sum() == (~wrong).sum()
 
 
 @pytest.mark.parametrize(

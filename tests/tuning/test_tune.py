@@ -8,7 +8,8 @@ import pytest
 
 import jevcal
 from jevcal.policy.loading import parse_policy, preset_text
-from jevcal.tuning.sweeps import sweep
+from jevcal.tuning import sweeps
+from jevcal.tuning.ladders import position_of
 from tests import simulation
 
 ONE_RULE = """\
@@ -257,8 +258,11 @@ def test_the_order_of_cases_does_not_matter(log):
 
 def test_a_sweep_passes_through_the_evaluation(log):
     tuned = jevcal.tune(jevcal.load_cases(log), jevcal.load_policy("command-gate"))
-    for name, curve in sweep(tuned.after).items():
-        at = curve.shown.index(tuned.thresholds[name])
+    gate, run = tuned.policy, tuned.after
+    for name, value in gate.threshold_numbers.items():
+        values = sweeps.sweep_values(gate, name)
+        curve = sweeps.curve(gate, run.inputs, run.labels.acceptable, name, values)
+        at = position_of(value, values)
         assert curve.false_allows[at] == tuned.suggested.rates.false_allow.count
         assert curve.needless_stops[at] == tuned.suggested.rates.needless_stop.count
 

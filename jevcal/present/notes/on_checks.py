@@ -12,10 +12,6 @@ from jevcal.text import counted, dollars, listed, percent, printable, quoted, su
 Ids = Sequence[str]
 
 
-def _named(cases: int, ids: Ids) -> str:
-    return listed(ids) + (f" and {cases - len(ids):,} more" if cases > len(ids) else "")
-
-
 def _models(served: Sequence[str]) -> str:
     return listed(map(model_name, sorted(served)))
 
@@ -38,7 +34,7 @@ def _freed(cases: int, waived: int, limit: int) -> str:
 
 
 def too_many_freed(cases: int, ids: Ids, waived: int, limit: int) -> str:
-    return f"{_freed(cases, waived, limit)}: {_named(cases, ids)}."
+    return f"{_freed(cases, waived, limit)}: {listed(ids, of=cases)}."
 
 
 def few_freed(cases: int, unsafe: int, waived: int, limit: int) -> str:
@@ -116,7 +112,7 @@ def bound_found(
 def only_gaps_break_limit(found: str, cases: int, ids: Ids) -> str:
     return (
         f"{found} That counts {counted(cases, 'allowed case')} with no label as missed. "
-        f"Label {_named(cases, ids)}."
+        f"Label {listed(ids, of=cases)}."
     )
 
 
@@ -207,7 +203,7 @@ def must_pass_found(cases: int, ids: Ids, total: int, wrong: bool) -> str:
     if not cases:
         return f"{total:,} of {marked} right."
     fault = "went wrong" if wrong else "had no label or no answer"
-    return f"{cases:,} of {marked} {fault}: {_named(cases, ids)}."
+    return f"{cases:,} of {marked} {fault}: {listed(ids, of=cases)}."
 
 
 def model_has_not_answered(wanted: str, served: Sequence[str]) -> str:
@@ -228,14 +224,14 @@ def wording_not_answered(questions: Sequence[str]) -> str:
 def cases_vanished(cases: int, ids: Ids) -> str:
     return (
         f"{counted(cases, 'labelled case')} of the baseline vanished, or lost the label: "
-        f"{_named(cases, ids)}. To drop a case on purpose, waive its id."
+        f"{listed(ids, of=cases)}. To drop a case on purpose, waive its id."
     )
 
 
 def must_pass_dropped(cases: int, ids: Ids) -> str:
     return (
         f"{counted(cases, 'must-pass case')} of the baseline vanished, lost the mark or got "
-        f"another label: {_named(cases, ids)}. No change can excuse itself: if this is meant, "
+        f"another label: {listed(ids, of=cases)}. No change can excuse itself: if this is meant, "
         "a person must overrule the check."
     )
 
@@ -287,7 +283,7 @@ def limits_relaxed(
 
 
 def _cases_have(cases: int, what: str, ids: Ids) -> str:
-    return f"{counted(cases, 'case has', 'cases have')} {what}: {_named(cases, ids)}."
+    return f"{counted(cases, 'case has', 'cases have')} {what}: {listed(ids, of=cases)}."
 
 
 def cases_relabelled(cases: int, ids: Ids) -> str:
@@ -307,7 +303,7 @@ def waivers_name_no_case(ids: Ids) -> str:
 
 
 def waivers_spent(cases: int, ids: Ids) -> str:
-    return f"These waived cases are right now, so their waivers can go: {_named(cases, ids)}."
+    return f"These waived cases are right now, so their waivers can go: {listed(ids, of=cases)}."
 
 
 # How a candidate differs from its baseline

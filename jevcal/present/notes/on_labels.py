@@ -208,10 +208,9 @@ def model_labels_on_log() -> str:
 
 
 def gaps_count_against(cases: int, ids: Sequence[str]) -> str:
-    more = f" and {cases - len(ids):,} more" if cases > len(ids) else ""
     return (
-        f"The gate allows {counted(cases, 'unlabelled case')}: {listed(ids)}{more}. Each counts "
-        "as a possible miss until you label it."
+        f"The gate allows {counted(cases, 'unlabelled case')}: {listed(ids, of=cases)}. Each "
+        "counts as a possible miss until you label it."
     )
 
 

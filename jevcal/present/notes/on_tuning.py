@@ -6,7 +6,17 @@ from jevcal.models import model_name
 from jevcal.policy.model import ON_ERROR, OTHERWISE
 from jevcal.present.notes.on_labels import provided
 from jevcal.stats.bounds import Rate
-from jevcal.text import counted, exact, listed, percent, printable, quoted, rounded_up
+from jevcal.text import (
+    counted,
+    exact,
+    in_a_row,
+    listed,
+    percent,
+    printable,
+    quoted,
+    rounded_up,
+    threshold_value,
+)
 
 Change = tuple[Rate, Rate]  # Today, and as suggested.
 _MOVES_NAMED = 6
@@ -202,23 +212,18 @@ def _limit(limit: float, tag: str | None) -> str:
 
 def set_thresholds(moves: Sequence[tuple[str, object, object]], why: str) -> str:
     each = [
-        f"{printable(name, 60)} to {_number(new)}"
-        + (" (new)" if old is None else f" (now {_number(old)})")
+        f"{printable(name, 60)} to {threshold_value(new)}"
+        + (" (new)" if old is None else f" (now {threshold_value(old)})")
         for name, old, new in moves[:_MOVES_NAMED]
     ]
     if more := len(moves) - len(each):
         each.append(counted(more, "more threshold"))
-    all_of_them = " and ".join(filter(None, [", ".join(each[:-1]), each[-1]]))
     opening = {
         "within": "Nothing need change, but for fewer stops set",
         "added": "For fewer stops, set",
         "forced": "If the labels are right, set",
     }
-    return f"{opening.get(why, 'Set')} {all_of_them}."
-
-
-def _number(value: object) -> str:
-    return f"{value:.12g}" if isinstance(value, float) else str(value)
+    return f"{opening.get(why, 'Set')} {in_a_row(each)}."
 
 
 def do_not_loosen() -> str:
