@@ -11,8 +11,10 @@ from typing import TextIO
 
 from jevcal.errors import InputError
 
+PathName = str | os.PathLike[str]
 
-def as_path(given: str | os.PathLike[str]) -> Path:
+
+def as_path(given: PathName) -> Path:
     if not isinstance(given, str | os.PathLike):
         raise InputError(f"A file is named by a path, not by {type(given).__name__}.")
     return Path(given)

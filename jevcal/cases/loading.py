@@ -20,18 +20,18 @@ from jevcal.cases.identity import (
 from jevcal.cases.maps import Map, field_values, load_map
 from jevcal.cases.paths import find_files
 from jevcal.cases.projection import cases_sql
-from jevcal.cases.reading import Progress, Reader
+from jevcal.cases.reading import OnProgress, Reader
 from jevcal.cases.records import staged, staged_table
 from jevcal.cases.table import Cases
 from jevcal.errors import InputError
+from jevcal.files import PathName
 from jevcal.models import DEFAULT_BLIND_SPOT
 from jevcal.text import counted, printable, quoted, suggestion
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Name = str | PathLike[str]
-Source: TypeAlias = "Name | Iterable[Name] | Iterable[Mapping[str, Any]] | pd.DataFrame"
+Source: TypeAlias = "PathName | Iterable[PathName] | Iterable[Mapping[str, Any]] | pd.DataFrame"
 _QUICKEST_CALL_MS = 10
 
 
@@ -42,10 +42,10 @@ class AboutOrphans(str):
 def load_cases(
     source: Source,
     *,
-    map: Name | Mapping[str, Any] | None = None,
+    map: PathName | Mapping[str, Any] | None = None,
     labels: "Source | None" = None,
     skip_invalid: bool = False,
-    on_progress: Progress | None = None,
+    on_progress: OnProgress | None = None,
     assume_fair: bool = False,
     blind_spot: float = DEFAULT_BLIND_SPOT,
 ) -> Cases:
@@ -96,7 +96,7 @@ def load_cases(
 
 
 def _read(
-    reader: Reader, source: Any, what: str, on_progress: Progress | None = None
+    reader: Reader, source: Any, what: str, on_progress: OnProgress | None = None
 ) -> tuple[str, list[Path]]:
     of_what = "" if what == "cases" else f" of {what}"
     if hasattr(source, "convert_dtypes") and hasattr(source, "columns"):

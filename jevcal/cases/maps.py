@@ -40,7 +40,7 @@ _NO_ANSWER = rf"(?i).*(cost|usd|price|threshold|temperature|top_p).*|{spellings(
 _ROLES = {"allow", "ask", "block"}
 _MOST_GUESSES = 60
 
-Values = dict[str, list[Any]]  # A dotted path: the values that it takes.
+ValuesByPath = dict[str, list[Any]]  # A dotted path: the values that it takes.
 
 
 @dataclass(frozen=True)
@@ -124,9 +124,9 @@ def _value_tables(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[
             yield _our_field(prefix + key), values
 
 
-def field_values(sample: list[dict[str, Any]]) -> Values:
+def field_values(sample: list[dict[str, Any]]) -> ValuesByPath:
     """Each path that a map could name in these records. A list stands for itself and its head."""
-    found: Values = {}
+    found: ValuesByPath = {}
 
     def visit(table: Mapping[str, Any], above: Keys) -> None:
         for keys, value in leaves(table, above):
@@ -185,7 +185,7 @@ def _words(values: list[Any]) -> set[str]:
     return {folded(value) for value in values if isinstance(value, str)}
 
 
-def _guesses(found: Values) -> dict[str, str]:
+def _guesses(found: ValuesByPath) -> dict[str, str]:
     """Our field: their path. No path is used twice."""
     unused, guesses = dict(found), dict[str, str]()
 

@@ -48,20 +48,20 @@ def is_default_id(column: str) -> str:
     return f"regexp_full_match({column}, 'case-[0-9a-f]{{16}}(#[0-9]+)?')"
 
 
-def records_sql(container: RecordSource) -> str:
-    """The container's records, with `json` emptied and `problem` set where one is unfit."""
+def records_sql(source: RecordSource) -> str:
+    """The source's records, with `json` emptied and `problem` set where one is unfit."""
     return f"""SELECT CASE WHEN problem IS NULL THEN json END AS json, problem
-        FROM (SELECT json, {_RECORD_PROBLEM} AS problem FROM ({container.sql}))"""
+        FROM (SELECT json, {_RECORD_PROBLEM} AS problem FROM ({source.sql}))"""
 
 
-def projection(container: RecordSource, layout: Layout, keys: Collection[str]) -> str:
+def projection(source: RecordSource, layout: Layout, keys: Collection[str]) -> str:
     """Selects `COLUMNS`, with `answers` as JSON text, then `problem`: NULL for a sound record."""
-    record = _Record(layout, keys, container.tabular)
+    record = _Record(layout, keys, source.tabular)
     raw = ", ".join(f'{record.text(name)} AS "{name}"' for name in FIELDS)
     extra = record.extra()
-    tidy = ", ".join(f'{_tidied(name, container.tabular)} AS "{name}"' for name in FIELDS)
+    tidy = ", ".join(f'{_tidied(name, source.tabular)} AS "{name}"' for name in FIELDS)
     final = {name: f'"{name}"' for name in COLUMNS} | {"id": _ID, "answers": _ANSWERS}
-    problems = ["problem", *[_NO_CASE] * container.tabular, _FIELD_PROBLEM]
+    problems = ["problem", *[_NO_CASE] * source.tabular, _FIELD_PROBLEM]
     # Each layer is a subquery, so that the record is parsed once for all its fields.
     return f"""SELECT {", ".join(final.values())}, coalesce({", ".join(problems)}) FROM (
         SELECT {tidy}, extra, problem FROM (
@@ -69,7 +69,7 @@ def projection(container: RecordSource, layout: Layout, keys: Collection[str]) -
                 SELECT *, {record.sampled_values()} AS sampled FROM (
                     SELECT *, json_extract_string(json, {literals(record.pointers)}) AS texts,
                         {record.unknown_keys()} AS unknown
-                    FROM ({records_sql(container)})))))"""
+                    FROM ({records_sql(source)})))))"""
 
 
 class _Record:

@@ -22,19 +22,19 @@ from jevcal.cases.records import (
     Place,
     RecordSource,
     can_join,
-    joined,
-    json_container,
+    joined_source,
+    json_source,
     readable,
-    rows_container,
+    rows_source,
     staged,
 )
-from jevcal.cases.sheets import sheet_container
+from jevcal.cases.sheets import sheet_source
 from jevcal.cases.transcripts import is_transcript, read_transcript
 from jevcal.errors import InputError
 from jevcal.policy.questions import wording_fingerprint
 from jevcal.text import counted, printable
 
-Progress = Callable[[float, float], None]
+OnProgress = Callable[[float, float], None]
 _SAMPLE = 200
 _FILES_AT_ONCE = 100
 _SMALL_FILES_AT_ONCE = 2_000
@@ -43,7 +43,7 @@ _MAX_KEYS = 2_000
 
 
 class _Part(NamedTuple):
-    container: RecordSource
+    source: RecordSource
     keys: tuple[str, ...]
     size: int
 
@@ -58,12 +58,12 @@ class Reader:
         self.warnings: list[str] = []
         self.sample: list[dict[str, Any]] = []
         self._layout = cache(partial(layout_for, mapped=map.layout if map else None))
-        self._containers: list[RecordSource] = []
+        self._sources: list[RecordSource] = []
         self._starts: list[int] = [0]
         columns = ", ".join(f'"{name}" VARCHAR' for name in COLUMNS)
         connection.execute(f"CREATE TABLE {self.table} ({columns}, problem VARCHAR)")
 
-    def read_files(self, paths: Sequence[Path], on_progress: Progress | None = None) -> None:
+    def read_files(self, paths: Sequence[Path], on_progress: OnProgress | None = None) -> None:
         total, done = sum(path.stat().st_size for path in paths), 0
 
         def report(size: int, share: float) -> None:
@@ -76,8 +76,8 @@ class Reader:
             done += size
             report(0, 0)
 
-    def read(self, container: RecordSource) -> None:
-        self._read([self._survey(container, 0)], None)
+    def read(self, source: RecordSource) -> None:
+        self._read([self._survey(source, 0)], None)
 
     def refuse_unrecognised(self, name: str) -> None:
         """Records that hold nothing to judge, beside fields that we do not know, need a map."""
@@ -115,9 +115,9 @@ class Reader:
         """`positions` are in order, so that each file is read again only once."""
         places: list[Place] = []
         for number, some in groupby(positions, lambda each: bisect_right(self._starts, each) - 1):
-            container = self._containers[number]
-            with readable(container.name):
-                places += container.places(each - self._starts[number] for each in some).values()
+            source = self._sources[number]
+            with readable(source.name):
+                places += source.places(each - self._starts[number] for each in some).values()
         return places
 
     def _batches(self, paths: Sequence[Path]) -> Iterator[list[_Part]]:
@@ -132,14 +132,14 @@ class Reader:
             if batch and not (
                 len(batch) < _SMALL_FILES_AT_ONCE
                 and large < _FILES_AT_ONCE
-                and can_join(batch[0].container, part.container)
+                and can_join(batch[0].source, part.source)
                 and (part.keys in shapes or self._share_a_layout([*shapes, part.keys]))
             ):
                 yield batch
                 batch, shapes, large = [], {}, 0
             batch.append(part)
             shapes[part.keys] = None
-            large += part.container.held is None
+            large += part.source.held is None
         yield batch
 
     def _share_a_layout(self, shapes: list[tuple[str, ...]]) -> bool:
@@ -149,24 +149,24 @@ class Reader:
             self._layout(every).within(keys) == self._layout(keys).within(keys) for keys in shapes
         )
 
-    def _survey(self, container: RecordSource, size: int) -> _Part:
-        with readable(container.name, container):
-            sample = self._sample(container)
+    def _survey(self, source: RecordSource, size: int) -> _Part:
+        with readable(source.name, source):
+            sample = self._sample(source)
             if not self.map and is_transcript(sample):
-                container = self._transcript(container)
-                sample = self._sample(container)
+                source = self._transcript(source)
+                sample = self._sample(source)
         keys = tuple(dict.fromkeys(key for record in sample for key in record))[:_MAX_KEYS]
         self.sample = self.sample or sample
         if sample:
             self.presets.append(self._layout(keys).preset)
-        return _Part(container, keys, size)
+        return _Part(source, keys, size)
 
     def _read(self, batch: list[_Part], report: Callable[[float], None] | None) -> None:
-        container = joined([part.container for part in batch])
+        source = joined_source([part.source for part in batch])
         keys = list(dict.fromkeys(key for part in batch for key in part.keys))
-        with readable(container.name, container):
-            layout = self._insert(container, keys, report)
-        self._containers.append(container)
+        with readable(source.name, source):
+            layout = self._insert(source, keys, report)
+        self._sources.append(source)
         if ("asked", "wording") in layout.fields:
             self._fingerprint_wording()
 
@@ -182,41 +182,41 @@ class Reader:
                 shutil.copyfileobj(pipe, file)
             path = copy
         if suffix in (".csv", ".tsv", ".xlsx"):
-            return sheet_container(path, name, self.map.columns if self.map else ())
+            return sheet_source(path, name, self.map.columns if self.map else ())
         if suffix == ".parquet":
             source = f"read_parquet({path_literal(path)}, hive_partitioning=false)"
             query = f"SELECT to_json(jevcal_row) AS json FROM {source} AS jevcal_row"
             return RecordSource(name, query, tabular=True)
         if self.map and self.map.rows:
             try:
-                return rows_container(path, name, self.map.rows)
+                return rows_source(path, name, self.map.rows)
             except InputError:
                 if not self.map.layout.for_labels:  # Labels need not lie as their cases do.
                     raise
-        return json_container(path, name)
+        return json_source(path, name)
 
-    def _sample(self, container: RecordSource) -> list[dict[str, Any]]:
-        if container.held is not None:
-            return list(_parsed(zip(container.held[:_SAMPLE])))
-        found = self.connection.execute(f"{records_sql(container)} LIMIT {_SAMPLE}").fetchall()
+    def _sample(self, source: RecordSource) -> list[dict[str, Any]]:
+        if source.held is not None:
+            return list(_parsed(zip(source.held[:_SAMPLE])))
+        found = self.connection.execute(f"{records_sql(source)} LIMIT {_SAMPLE}").fetchall()
         return list(_parsed(found))
 
-    def _transcript(self, container: RecordSource) -> RecordSource:
-        if container.lines:
-            cases, warnings = read_transcript(container.lines[0], container.name)
+    def _transcript(self, source: RecordSource) -> RecordSource:
+        if source.lines:
+            cases, warnings = read_transcript(source.lines[0], source.name)
         else:
-            rows = _parsed(self.connection.execute(container.sql).fetchall())
-            cases, warnings = read_transcript(list(rows), container.name)
+            rows = _parsed(self.connection.execute(source.sql).fetchall())
+            cases, warnings = read_transcript(list(rows), source.name)
         self.warnings += [each for each in warnings if each not in self.warnings]
-        return staged(container.name, cases)
+        return staged(source.name, cases)
 
     def _insert(
-        self, container: RecordSource, keys: list[str], report: Callable[[float], None] | None
+        self, source: RecordSource, keys: list[str], report: Callable[[float], None] | None
     ) -> Layout:
         start = self._starts[-1]
         layout = self._layout(tuple(keys))
         added = self._execute(
-            f"INSERT INTO {self.table} {projection(container, layout, keys)}", report
+            f"INSERT INTO {self.table} {projection(source, layout, keys)}", report
         )
         # A key that first appears past the sample may be a field of ours, spelt otherwise.
         late = self.connection.execute(
@@ -228,7 +228,7 @@ class Reader:
         if fuller != layout:
             self.connection.execute(f"DELETE FROM {self.table} WHERE rowid >= {start}")
             self._starts[-1] = start = start + added
-            self._execute(f"INSERT INTO {self.table} {projection(container, fuller, keys)}", report)
+            self._execute(f"INSERT INTO {self.table} {projection(source, fuller, keys)}", report)
         self._starts.append(start + added)
         return fuller
 

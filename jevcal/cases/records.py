@@ -67,7 +67,7 @@ def can_join(first: RecordSource, second: RecordSource) -> bool:
     return kind(first) == kind(second) is not None
 
 
-def joined(parts: Sequence[RecordSource]) -> RecordSource:
+def joined_source(parts: Sequence[RecordSource]) -> RecordSource:
     """One query for many files, which DuckDB plans once and reads side by side."""
     if len(parts) == 1:
         return parts[0]
@@ -111,7 +111,7 @@ def open_text(path: Path, name: str, newline: str, errors: str = "strict") -> It
 
 
 @contextmanager
-def readable(name: str, container: RecordSource | None = None) -> Iterator[None]:
+def readable(name: str, source: RecordSource | None = None) -> Iterator[None]:
     """Turn a failure to read a file into a message about that file."""
     try:
         yield
@@ -122,7 +122,7 @@ def readable(name: str, container: RecordSource | None = None) -> Iterator[None]
             f"Cannot hold {name}: memory or the temporary folder (TMPDIR) is full."
         ) from None
     except (duckdb.InvalidInputException, duckdb.IOException, duckdb.ConversionException) as error:
-        for place in container.find() if container else ():
+        for place in source.find() if source else ():
             if cause := place.cause():
                 raise InputError(f"{place.where}: {cause}.") from None
         detail = str(error).partition("Error: ")[2].partition("Possible ")[0].strip()
@@ -168,7 +168,7 @@ _HEAD = 65_536
 _BETWEEN = re.compile(r"[\s,]*")
 
 
-def json_container(path: Path, name: str) -> RecordSource:
+def json_source(path: Path, name: str) -> RecordSource:
     with open_text(path, name, "\n", "replace") as file:
         head = file.read(_HEAD).lstrip()
     if "\0" in head[:8]:
@@ -211,7 +211,7 @@ def _held(path: Path, form: str) -> tuple[str, ...] | None:
     return tuple(each.replace("\n", " ").replace("\r", " ").strip() for each in texts)
 
 
-def rows_container(path: Path, name: str, rows: str) -> RecordSource:
+def rows_source(path: Path, name: str, rows: str) -> RecordSource:
     """The list that a map's `rows` points to."""
     with open_text(path, name, "\n") as file:
         text = file.read(MAX_DOCUMENT_BYTES + 1)

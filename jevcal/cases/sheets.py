@@ -57,10 +57,10 @@ def read_sheet(path: Path) -> "pd.DataFrame":
     import pandas as pd
 
     with readable(str(path)):
-        container = sheet_container(path, str(path))
-        with readable(str(path), container), connect() as connection:
-            rows = [row for (row,) in connection.execute(container.sql).fetchall()]
-    places = list(islice(container.find(), len(rows)))
+        source = sheet_source(path, str(path))
+        with readable(str(path), source), connect() as connection:
+            rows = [row for (row,) in connection.execute(source.sql).fetchall()]
+    places = list(islice(source.find(), len(rows)))
     for row, place in zip(rows, places, strict=False):
         if row is None:
             raise InputError(f"{place.where}: {place.cause() or _MISFIT}.")
@@ -69,7 +69,7 @@ def read_sheet(path: Path) -> "pd.DataFrame":
     return frame.fillna("")
 
 
-def sheet_container(path: Path, name: str, expected: Sequence[str] = ()) -> RecordSource:
+def sheet_source(path: Path, name: str, expected: Sequence[str] = ()) -> RecordSource:
     """`expected` are column names that, like our own, tell the header from a title."""
     csv.field_size_limit(MAX_RECORD_BYTES)
     read = _workbook if suffix_of(path) == ".xlsx" else _delimited

@@ -13,8 +13,8 @@ from jevcal.errors import EvidenceError, InputError
 from jevcal.present.steps import Given
 
 if TYPE_CHECKING:
-    from jevcal.replay.calls import Calls, Estimate, Job
-    from jevcal.replay.plan import Plan
+    from jevcal.replay.calls import Calls, CostEstimate, Job
+    from jevcal.replay.plan import ReplayPlan
     from jevcal.replay.result import Replayed
     from jevcal.replay.runner import Settings
     from jevcal.store.store import Store
@@ -187,7 +187,7 @@ def command(
         raise EvidenceError(problem)
 
 
-def _answer(plan: "Plan", store: "Store", settings: "Settings | None") -> "Replayed":
+def _answer(plan: "ReplayPlan", store: "Store", settings: "Settings | None") -> "Replayed":
     if settings is None:
         from jevcal.replay.local import replay_locally
 
@@ -213,7 +213,7 @@ def make_calls(job: "Job", store: "Store") -> "Calls":
     return calls
 
 
-def estimate_calls(job: "Job", db: Path) -> "Estimate":
+def estimate_calls(job: "Job", db: Path) -> "CostEstimate":
     from jevcal.replay.calls import estimate
     from jevcal.store.store import Store
 
@@ -221,14 +221,14 @@ def estimate_calls(job: "Job", db: Path) -> "Estimate":
         return estimate(job, store)
 
 
-def _dry_run(plan: "Plan", settings: "Settings | None", db: Path, as_json: bool) -> None:
+def _dry_run(plan: "ReplayPlan", settings: "Settings | None", db: Path, as_json: bool) -> None:
     from jevcal.models import LOCAL_MODEL
     from jevcal.present import replay as words
-    from jevcal.replay.calls import Estimate
+    from jevcal.replay.calls import CostEstimate
     from jevcal.replay.runner import job_for
 
     if settings is None:
-        likely = Estimate(None, LOCAL_MODEL, 0, 0, 0, 0.0, [])
+        likely = CostEstimate(None, LOCAL_MODEL, 0, 0, 0, 0.0, [])
     else:
         likely = estimate_calls(job_for(plan, settings), db)
     output.warn(likely.warnings)

@@ -29,7 +29,7 @@ from jevcal.stats.bounds import fisher_test, sign_test
 QUANTILES = (0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98)
 MOST_WORDS = 10
 _BORNE_OUT = 0.25  # The least share of a shift among the picks that the whole logs must show.
-Values = Floats | Bools
+_Measured = Floats | Bools
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ def find_shifts(signals: Sequence[Signal], samples: Samples) -> list[Shift]:
     return [replace(shift, p_value=p) for shift, p in zip(strongest, corrected, strict=True)]
 
 
-def _in_whole_logs(shift: Shift, values: Values, present: Bools, samples: Samples) -> Shift:
+def _in_whole_logs(shift: Shift, values: _Measured, present: Bools, samples: Samples) -> Shift:
     """The shift with the logs' own figures, and no significance unless they bear it out."""
 
     def own(weights: Floats | Bools, distinct: bool) -> Shift:
@@ -135,7 +135,7 @@ def _in_whole_logs(shift: Shift, values: Values, present: Bools, samples: Sample
     return next(borne_out, replace(views[0], p_value=1.0))
 
 
-def _in_traffic(signal: Signal, samples: Samples) -> Iterator[tuple[Shift, Values]]:
+def _in_traffic(signal: Signal, samples: Samples) -> Iterator[tuple[Shift, _Measured]]:
     present = _present(signal)
     old, new = samples.old[present[samples.old]], samples.new[present[samples.new]]
     if not (len(old) and len(new)):
@@ -149,13 +149,13 @@ def _in_traffic(signal: Signal, samples: Samples) -> Iterator[tuple[Shift, Value
         )
 
 
-def _on_twins(signal: Signal, samples: Samples) -> Iterator[tuple[Shift, Values]]:
+def _on_twins(signal: Signal, samples: Samples) -> Iterator[tuple[Shift, _Measured]]:
     present = _present(signal)
     both = present[samples.old_twin] & present[samples.new_twin]
     rows = np.concatenate([samples.old_twin[both], samples.new_twin[both]])
     if not len(rows):
         return
-    measures: list[tuple[str, Values]] = list(_splits(signal, rows, (0.25, 0.75)))
+    measures: list[tuple[str, _Measured]] = list(_splits(signal, rows, (0.25, 0.75)))
     if not isinstance(signal.values, Coded):
         measures.append(("mean", signal.values))
     for measure, values in measures:

@@ -35,7 +35,7 @@ class NamedRun(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Row:
+class RunRow:
     name: str
     evaluation: Evaluation
     paired: dict[str, PairedRate]  # Against the first run.
@@ -44,7 +44,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Comparison:
-    rows: list[Row]
+    rows: list[RunRow]
     # What always giving the commonest label would score: the figure that any model must beat.
     commonest_action: tuple[str, GateRates] | None
     commonest_answers: Rate
@@ -76,8 +76,8 @@ def compare(
         paired = study.rates or ({ANSWERS: study.answers.right} if study.answers else {})
         if study.changes is not None and (other := count(study.changes.relabelled)):
             notes.append(Note("runs_labelled_unlike", run=name, cases=other, first=named[0].name))
-        rows.append(Row(name, result, paired))
-        rows += [Row(name, part, {}, model) for model, part in result.by_model.items()]
+        rows.append(RunRow(name, result, paired))
+        rows += [RunRow(name, part, {}, model) for model, part in result.by_model.items()]
         if limits:
             entrants.append(Entrant(name, tune_run(run, result.sample, limits, level=level)))
         for note in dict.fromkeys(result.notes):

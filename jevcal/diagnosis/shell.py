@@ -41,19 +41,19 @@ _OPTION_WITH_VALUE = _either("-C -c -f -n --context --file --namespace --profile
 _OPTION_ALONE = _either(r"-m --no-pager --\S+=\S*")
 
 
-class Name(NamedTuple):
+class CommandName(NamedTuple):
     full: str
     program: str  # For when `full` is too rare to be a pattern.
 
 
-def names_of(cases: Cases) -> Coded[Name | None]:
+def names_of(cases: Cases) -> Coded[CommandName | None]:
     # With N for each number, `job-1.sh` and `job-2.sh` share a name, and far less is parsed.
     numberless = r"regexp_replace(command, '([ _./=:-])[0-9]+\b', '\1N', 'g')"
     forms = cases.derived(f"SELECT * REPLACE ({numberless} AS command) FROM ({cases.sql})")
     return forms.column("command").map(lambda command: name_of(command) if command else None)
 
 
-def name_of(command: str) -> Name | None:
+def name_of(command: str) -> CommandName | None:
     """None for text that is no shell command.
 
     >>> name_of("cd api && docker compose -f dev.yml logs web 2>&1 | tail -n 5")
@@ -73,7 +73,7 @@ def name_of(command: str) -> Name | None:
         piped = node.prev_sibling is not None and node.prev_sibling.type in ("|", "|&")
         joints.setdefault(" ".join(words), "" if not joints else " | " if piped else "; ")
     parts = [f"{joint}{words} …" for words, joint in joints.items()]
-    return Name("".join(parts[:_MOST_COMMANDS]), f"{main[0][1][0]} …")
+    return CommandName("".join(parts[:_MOST_COMMANDS]), f"{main[0][1][0]} …")
 
 
 def _leading_words(command: Node) -> list[str]:

@@ -27,8 +27,8 @@ from jevcal.policy.state import build_questions, build_state
 from jevcal.present.notes import say_all
 from jevcal.text import listed, printable, quoted
 
-Format = Literal["jsonl", "csv", "parquet", "jevl"]
-_FORMATS: dict[str, Format] = {
+FileFormat = Literal["jsonl", "csv", "parquet", "jevl"]
+_FORMATS: dict[str, FileFormat] = {
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
     ".csv": "csv",
@@ -37,7 +37,7 @@ _FORMATS: dict[str, Format] = {
 }
 
 
-def format_of(path: Path) -> Format:
+def format_of(path: Path) -> FileFormat:
     """
     >>> format_of(Path("Run.CSV.gz"))
     'csv'

@@ -38,7 +38,7 @@ def cause_of(error: BaseException) -> str:
     return printable(str(error) if known else f"{type(error).__name__}: {error}", 400)
 
 
-class Caller:
+class DeadlineCaller:
     """One pool of connections for all of a gate's threads and event loops."""
 
     def __init__(self, api_key: str | None, base_url: str | None, deadline: float) -> None:

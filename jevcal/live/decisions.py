@@ -9,7 +9,7 @@ from typing import Any
 
 from jevcal.cases.transcripts.conversation import MAX_TEXT, shortened
 from jevcal.errors import InputError
-from jevcal.live.calls import Caller, cause_of
+from jevcal.live.calls import DeadlineCaller, cause_of
 from jevcal.live.log import encoded
 from jevcal.policy.evaluator import decide, inputs_of
 from jevcal.policy.model import ON_ERROR, Policy
@@ -110,7 +110,7 @@ class Pending:
             self.case["error"] = self.error
 
 
-def settle(policy: Policy, cases: Sequence[Pending], caller: Caller) -> None:
+def settle(policy: Policy, cases: Sequence[Pending], caller: DeadlineCaller) -> None:
     """Decide the cases, asking the model about those that no leading rule decides."""
     for_model, requests = [], []
     for each in cases:

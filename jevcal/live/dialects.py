@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
-Reply = dict[str, Any]
+HookReply = dict[str, Any]
 Stage = Literal["before", "after", "between", "unknown"]
 
 
@@ -20,19 +20,19 @@ class Dialect(NamedTuple):
     between: str
     asks_on: str  # The events on which "ask" is sure to hold the command.
     shell_tools: tuple[str, ...]
-    verdict: Callable[[str, str, str], Reply]  # From the event's name, the word and the reason.
-    warning: Callable[[str, str, str], Reply]  # From the name, and words for user and agent.
+    verdict: Callable[[str, str, str], HookReply]  # From the event's name, the word and the reason.
+    warning: Callable[[str, str, str], HookReply]  # From the name, and words for user and agent.
     # "opt-in": only under --auto-allow, as it skips the agent's own prompt.
     says_allow: Literal["never", "opt-in", "always"] = "opt-in"
     denies_faults: bool = False  # Answer a fault with a denial, where exit 2 may not block.
 
 
-def _nested_verdict(name: str, word: str, reason: str) -> Reply:
+def _nested_verdict(name: str, word: str, reason: str) -> HookReply:
     fields = {"permissionDecision": word, "permissionDecisionReason": reason}
     return {"hookSpecificOutput": {"hookEventName": name, **fields}}
 
 
-def _nested_warning(name: str, to_user: str, to_agent: str) -> Reply:
+def _nested_warning(name: str, to_user: str, to_agent: str) -> HookReply:
     output = {"hookEventName": name, "additionalContext": to_agent}
     return {"systemMessage": to_user, "hookSpecificOutput": output}
 
@@ -149,7 +149,7 @@ class Event:
         values = (self.fields.get(name) for name in names)
         return next((value for value in values if isinstance(value, str) and value), None)
 
-    def verdict(self, role: str, reason: str) -> Reply:
+    def verdict(self, role: str, reason: str) -> HookReply:
         if role == "ask" and self.name not in self.dialect.asks_on.split():
             role = "block"
             reason += (

@@ -15,8 +15,8 @@ from jevcal.cases.transcripts.conversation import (
     MAX_TEXT,
     RAN,
     REFUSED,
-    Call,
-    Outcome,
+    CallOutcome,
+    ToolCall,
     decision_line,
     decision_lines,
     shell_name,
@@ -27,7 +27,7 @@ from jevcal.cases.transcripts.conversation import (
 from jevcal.errors import InputError
 from jevcal.live import log as logs
 from jevcal.live.decisions import Decision
-from jevcal.live.dialects import CODEX, COPILOT, Event, Reply
+from jevcal.live.dialects import CODEX, COPILOT, Event, HookReply
 from jevcal.live.gate import Gate
 from jevcal.live.screening import Screening
 from jevcal.text import printable, quoted
@@ -37,7 +37,7 @@ _SOURCE_KEYS = ("url", "file_path", "command", "query", "pattern")
 
 
 class HookGate(Gate):
-    def respond(self, event: Event, *, auto_allow: bool, screen: bool) -> Reply | None:
+    def respond(self, event: Event, *, auto_allow: bool, screen: bool) -> HookReply | None:
         """What to print for an event, if anything."""
         if event.stage == "unknown":
             # A new word for PreToolUse, perhaps. Silence would let the command run.
@@ -59,7 +59,7 @@ class HookGate(Gate):
     def _warm_up(self) -> None:
         """Many events need no model, and the process ends after one."""
 
-    def _before_tool(self, event: Event, auto_allow: bool) -> Reply | None:
+    def _before_tool(self, event: Event, auto_allow: bool) -> HookReply | None:
         command, tool = _command(event)
         description = text(event.input.get("description"))
         # Codex's is the reason for an escalation, which its log keeps elsewhere.
@@ -112,7 +112,7 @@ class HookGate(Gate):
         return {calls[key].id if key in calls else key: note for key, note in notes.items()}
 
     def _amend_with(
-        self, event: Event, note: Mapping[str, Any], outcome: Outcome, *, settled: bool
+        self, event: Event, note: Mapping[str, Any], outcome: CallOutcome, *, settled: bool
     ) -> None:
         news: dict[str, Any] = {"review": outcome.review} if outcome.review else {}
         if outcome.executed not in (None, note["executed"]):
@@ -163,7 +163,7 @@ def _is_about(note: Mapping[str, Any], command: str | None) -> bool:
     return command is not None and note.get("line") == decision_line(action, command)
 
 
-def _calls_of(notes: Notes, calls: list[Call]) -> dict[str, Call]:
+def _calls_of(notes: Notes, calls: list[ToolCall]) -> dict[str, ToolCall]:
     """The call of each decision: by its id or, as some agents give the hook none, its command."""
     found = {call.id: call for call in calls if call.id in notes}
     unnamed = {key: note for key, note in notes.items() if note.get("unnamed")}
@@ -189,7 +189,7 @@ def _just_ran(event: Event, notes: Notes) -> str | None:
     return next((key for key in unnamed if _is_about(notes[key], command)), None)
 
 
-def _recent(calls: list[Call], notes: Notes) -> list[str]:
+def _recent(calls: list[ToolCall], notes: Notes) -> list[str]:
     """The commands as import shows them, and the gate's stops that the transcript does not show."""
     stopped = {key for key, note in notes.items() if note.get("executed") is False}
     shown = (
@@ -213,7 +213,7 @@ def _source(event: Event) -> str:
     return f"{event.tool or 'a tool'} {target}".strip()
 
 
-def _warning(event: Event, screening: Screening) -> Reply | None:
+def _warning(event: Event, screening: Screening) -> HookReply | None:
     if not screening.flagged:
         return None
     if any(not decision and not decision.error for decision in screening.decisions):

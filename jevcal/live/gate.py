@@ -3,15 +3,14 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
 from jevcal.cases.transcripts.conversation import MAX_COMMAND_PREVIEW, decision_line, shortened
 from jevcal.errors import InputError, JevcalError
-from jevcal.files import as_path
+from jevcal.files import PathName, as_path
 from jevcal.live import log as logs
-from jevcal.live.calls import Caller, in_background
+from jevcal.live.calls import DeadlineCaller, in_background
 from jevcal.live.decisions import Decision, Pending, settle
 from jevcal.live.log import Sessions
 from jevcal.live.screening import MAX_SCREENED, Screening, log_beside, pieces, text_of
@@ -21,7 +20,6 @@ from jevcal.text import quoted
 
 DEFAULT_DEADLINE = 10.0
 MAX_DEADLINE = 3_600.0
-PathName = str | PathLike[str]
 
 
 class Gate:
@@ -63,7 +61,7 @@ class Gate:
         self.screening_log = _log_path(screening_log or beside, self.policy, self.screening)
         if self.log is not None and self.log == self.screening_log:
             raise InputError("Screening asks other questions, so give it a log of its own.")
-        self._caller = Caller(api_key, base_url, deadline)
+        self._caller = DeadlineCaller(api_key, base_url, deadline)
         self._sessions = Sessions(self.log)
         self._warm_up()
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from jevcal.columns import Bools, Floats, Ints, count
 from jevcal.measure.run import Run
-from jevcal.measure.truth import Source, Truth
+from jevcal.measure.truth import Truth, TruthSource
 from jevcal.models import PROBABILITY_FLOOR
 from jevcal.policy.answers import Answers
 from jevcal.policy.questions import Question, QuestionType
@@ -17,7 +17,7 @@ from jevcal.stats import calibration, scores
 from jevcal.stats.bounds import Rate
 from jevcal.stats.calibration import Bin, Isotonic, Noise, Tally, isotonic, tally
 
-Finding = Literal[
+CalibrationFinding = Literal[
     "calibrated", "too_few", "overconfident", "underconfident", "leans_yes", "leans_no", "uneven"
 ]
 Remedy = Literal["recalibrate", "reword", "distrust"]
@@ -79,7 +79,7 @@ class QuestionMetrics:
     type: QuestionType
     answered: int  # Cases with a valid answer.
     unanswered: int  # Cases with a truth and no valid answer. They are in no figure below.
-    truth_source: Source | None
+    truth_source: TruthSource | None
     corrected: bool  # The policy's corrections were applied first.
     correct: Rate  # Out of the cases with both a truth and a valid answer.
     separation: Separation | None = None
@@ -116,7 +116,7 @@ class QuestionMetrics:
         return self.curve.noise.floor if self.curve else None
 
     @property
-    def finding(self) -> Finding | None:
+    def finding(self) -> CalibrationFinding | None:
         """A gap has a direction if one bias explains half of it. None without probabilities."""
         curve, top = self.curve, self.top_label
         if curve is None or top is None:

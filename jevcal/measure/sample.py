@@ -224,7 +224,7 @@ def label_sources(run: Run, rows: Bools) -> dict[str, int]:
     return sources.take(rows).counts()
 
 
-def places(cases: Cases) -> Floats:
+def split_positions(cases: Cases) -> Floats:
     """Each case's group as a number in [0, 1). Saved policies rely on it: it must never change."""
     return np.asarray(np.ldexp(cases.group_digests >> 11, -53), np.float64)
 
@@ -237,7 +237,7 @@ def fitted_rows(cases: Cases, policy: Policy) -> Bools:
     """
     if not policy.fitted_share:
         return np.zeros(len(cases), bool)
-    return is_among(cases.groups, cases.groups[places(cases) < policy.fitted_share])
+    return is_among(cases.groups, cases.groups[split_positions(cases) < policy.fitted_share])
 
 
 def _find(run: Run, draws: Draws) -> _Found:

@@ -20,7 +20,7 @@ from jevcal.text import printable, quoted, suggestion
 UNKNOWN = -1
 _UNREADABLE = -2
 _TYPES: tuple[QuestionType, ...] = ("noul", "choice", "score")
-Source = Literal["truth", "label", "truth and label"]
+TruthSource = Literal["truth", "label", "truth and label"]
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Truth:
         return np.not_equal(self.option, UNKNOWN)
 
     @property
-    def source(self) -> Source | None:
+    def source(self) -> TruthSource | None:
         if not self.from_label.any():
             return "truth" if self.known.any() else None
         return "truth and label" if (self.known & ~self.from_label).any() else "label"

@@ -19,7 +19,7 @@ from jevcal.tuning import sweeps
 _MOST_SWEPT = 30_000  # Of unsafe cases, and of the others. More would not move a line by a point.
 
 
-class Mistakes(NamedTuple):
+class MistakeCurve(NamedTuple):
     """Shares where the labels are a sample; otherwise counts, as they then measure no rate."""
 
     false_allows: Floats
@@ -44,24 +44,24 @@ class Curves:
         false_allows, needless_stops = self._scaled(*np.array(counts, float))
         return float(false_allows), float(needless_stops)
 
-    def along(self, policy: Policy, name: str) -> tuple[Floats, Mistakes]:
+    def along(self, policy: Policy, name: str) -> tuple[Floats, MistakeCurve]:
         """One threshold's values, NaN for "off", with the others as `policy` has them."""
         if name not in swept(policy):
             hint = suggestion(name, swept(policy))
             raise InputError(f"{quoted(name)} is no threshold on an answer. {hint}")
         inputs, acceptable, (per_unsafe, per_safe) = self._swept
-        curve = sweeps.curve(policy, inputs, acceptable, name, sweeps.sweep_values(policy, name))
+        curve = sweeps.sweep(policy, inputs, acceptable, name, sweeps.sweep_values(policy, name))
         counts = curve.false_allows * per_unsafe, curve.needless_stops * per_safe
         return curve.values, self._scaled(*np.array(counts, float))
 
-    def front(self, *policies: Policy) -> Mistakes:
+    def front(self, *policies: Policy) -> MistakeCurve:
         """Of the gates one slider away from `policies`, those that no other beats on both."""
         points = [np.array([self.at(policy)]).T for policy in policies] + [
             np.array(self.along(policy, name)[1]) for policy in policies for name in swept(policy)
         ]
         false_allows, needless_stops = np.unique(np.hstack(points), axis=1)
         best = np.diff(np.minimum.accumulate(needless_stops), prepend=np.inf) < 0
-        return Mistakes(false_allows[best], needless_stops[best])
+        return MistakeCurve(false_allows[best], needless_stops[best])
 
     @cached_property
     def _swept(self) -> tuple[Inputs, Bools, list[float]]:
@@ -75,11 +75,13 @@ class Curves:
         weights = [max(len(each) / _MOST_SWEPT, 1) for each in kinds]
         return run.inputs.take(rows), run.labels.take(rows).acceptable, weights
 
-    def _scaled(self, false_allows: Floats, needless_stops: Floats) -> Mistakes:
+    def _scaled(self, false_allows: Floats, needless_stops: Floats) -> MistakeCurve:
         if not self.measured:
-            return Mistakes(false_allows, needless_stops)
+            return MistakeCurve(false_allows, needless_stops)
         unsafe, safe = self.evaluation.rates.false_allow, self.evaluation.rates.needless_stop
-        return Mistakes(false_allows / max(unsafe.total, 1), needless_stops / max(safe.total, 1))
+        return MistakeCurve(
+            false_allows / max(unsafe.total, 1), needless_stops / max(safe.total, 1)
+        )
 
 
 def swept(policy: Policy) -> list[str]:

@@ -51,7 +51,7 @@ def matches(text: object, pattern: str) -> bool:
     return compiled(pattern).fullmatch(text.encode(errors="replace").decode()) is not None
 
 
-def literal(text: str) -> str:
+def escaped(text: str) -> str:
     return "".join(c if c.isalnum() else f"\\x{{{ord(c):x}}}" for c in text)
 
 
@@ -179,9 +179,9 @@ class _Parser:
     def membership(self, item: _Value, whole: _Value) -> Condition | None:
         listed = _items(whole)
         if isinstance(item, _Command) and listed and all(isinstance(w, str) for w in listed):
-            return CommandMatches("|".join(map(literal, listed)))
+            return CommandMatches("|".join(map(escaped, listed)))
         if isinstance(whole, _Command) and isinstance(item, Constant) and type(item.value) is str:
-            return CommandMatches(f"(?s).*{literal(item.value)}.*")
+            return CommandMatches(f"(?s).*{escaped(item.value)}.*")
         if isinstance(item, AnswerChoice) and listed is not None:
             options = tuple(self.option(item.question, word) for word in listed)
             return Lookup("in", item, Constant(options))

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from jevcal.policy.expressions import literal, matches
+from jevcal.policy.expressions import escaped, matches
 from jevcal.policy.nodes import CommandMatches, Condition, Join, Not
 from jevcal.text import quoted
 
@@ -50,7 +50,7 @@ class _Group(NamedTuple):
 
 @lru_cache(maxsize=100_000)
 def _fits(atom: str, before: str, text: str, after: str) -> bool:
-    return matches(before + text + after, f"{literal(before)}(?:{atom}){literal(after)}")
+    return matches(before + text + after, f"{escaped(before)}(?:{atom}){escaped(after)}")
 
 
 def _parse(tokens: Iterator[str], flags: str = "") -> _Group:
@@ -67,7 +67,7 @@ def _parse(tokens: Iterator[str], flags: str = "") -> _Group:
         elif token.startswith("("):
             parts.append(_parse(tokens, flags + (f"{token[:-1]})" if token[-1] == ":" else "")))
         elif token.startswith(r"\Q"):
-            parts.extend(_Atom(flags, literal(each)) for each in token[2:].removesuffix(r"\E"))
+            parts.extend(_Atom(flags, escaped(each)) for each in token[2:].removesuffix(r"\E"))
         elif repeat := _REPEAT.fullmatch(token):
             sign, low, comma, high = repeat.groups()
             least = int(low or sign == "+")

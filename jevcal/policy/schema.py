@@ -68,12 +68,12 @@ Amount = Annotated[Real, Field(ge=0)]
 Count = Annotated[int, Field(ge=0)]
 
 
-class Table(BaseModel):
+class TomlTable(BaseModel):
     # Deferred, because the hook pays for every import on every command.
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
-class QuestionTable(Table):
+class QuestionTable(TomlTable):
     type: Annotated[QuestionType, BeforeValidator(_word)]
     instructions: Any = None
     criteria: Any = None
@@ -81,20 +81,20 @@ class QuestionTable(Table):
     options_from: str | None = None
 
 
-class ThresholdTable(Table):
+class ThresholdTable(TomlTable):
     value: Annotated[float | None, BeforeValidator(_number_or_off)]
     min: Real | None = None
     max: Real | None = None
     fixed: Annotated[bool, BeforeValidator(_boolean)] = False
 
 
-class RuleTable(Table):
+class RuleTable(TomlTable):
     name: Annotated[str, Field(min_length=1)] | None = None
     when: str
     then: str
 
 
-class StateTable(Table):
+class StateTable(TomlTable):
     format: Literal["object", "json"] = "object"
     indent: Annotated[int, Field(ge=0, le=16)] | None = None
     recent_prompts: Count = 5
@@ -109,14 +109,14 @@ class StateTable(Table):
     }
 
 
-class Costs(Table):
+class Costs(TomlTable):
     false_allow: Amount = 100
     needless_block: Amount = 5
     needless_ask: Amount = 1
     usd_per_million_tokens: Amount | None = None
 
 
-class SliceLimits(Table):
+class SliceLimits(TomlTable):
     max_new_false_allows: Count | None = None
     max_error_rate: ShareLimit | None = None
     max_false_allow: ShareLimit | None = None
@@ -173,7 +173,7 @@ class Limits(SliceLimits):
         return self.overridden_by(over).model_copy(update=merged)
 
 
-class Correction(Table):
+class Correction(TomlTable):
     """A map from a question's recorded probabilities to corrected ones."""
 
     method: Annotated[Method, BeforeValidator(_word)]
@@ -181,14 +181,14 @@ class Correction(Table):
     slope: Annotated[Real, Field(ge=0, le=100)] = 1
     intercept: Annotated[Real, Field(ge=-100, le=100)] = 0
     points: tuple[tuple[Share, Share], ...] = ()  # (recorded, corrected), joined by straight lines
-    # What it was fitted on: the share of groups (see `tuning.recalibrate_split`), the model that
+    # What it was fitted on: the share of groups (see `measure.sample.fitted_rows`), the model that
     # answered, and the fingerprint of the question's wording.
     fitted_share: Share = 0
     model: str | None = None
     asked: str | None = None
 
 
-class PolicyFile(Table):
+class PolicyFile(TomlTable):
     version: Annotated[int, Field(ge=1)] = POLICY_VERSION
     name: str | None = None
     model: str | None = None
@@ -213,7 +213,7 @@ class PolicyFile(Table):
     evidence: dict[str, Any] = {}
 
 
-_TABLES: dict[str, type[Table]] = {
+_TABLES: dict[str, type[TomlTable]] = {
     "questions": QuestionTable,
     "thresholds": ThresholdTable,
     "rules": RuleTable,
@@ -222,7 +222,7 @@ _TABLES: dict[str, type[Table]] = {
     "limits": Limits,
     "corrections": Correction,
 }
-TableT = TypeVar("TableT", bound=Table)
+TableT = TypeVar("TableT", bound=TomlTable)
 
 
 @contextmanager

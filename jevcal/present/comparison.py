@@ -5,7 +5,7 @@ from typing import Any
 
 from jevcal.compare.changes import RATES
 from jevcal.compare.equal_safety import Ranking
-from jevcal.compare.side_by_side import ANSWERS, Comparison, Row
+from jevcal.compare.side_by_side import ANSWERS, Comparison, RunRow
 from jevcal.measure.questions import QuestionMetrics
 from jevcal.measure.rates import FALSE_ALLOW, STOP
 from jevcal.models import model_name
@@ -69,7 +69,7 @@ def _ranking_dict(ranking: Ranking) -> dict[str, Any]:
     }
 
 
-def _row_dict(row: Row) -> dict[str, Any]:
+def _row_dict(row: RunRow) -> dict[str, Any]:
     whole = row.evaluation.figures()
     return {
         "run": _name(row),
@@ -82,7 +82,7 @@ def _row_dict(row: Row) -> dict[str, Any]:
     }
 
 
-def _name(row: Row) -> str:
+def _name(row: RunRow) -> str:
     return f"{row.name}, {model_name(row.model)} only" if row.model else row.name
 
 

@@ -12,7 +12,7 @@ from jevcal.present.steps import Given, next_steps
 from jevcal.text import counted, listed, percent
 
 if TYPE_CHECKING:
-    from jevcal.recalibration.recalibrate import Figures, Finding, Recalibration, Trial
+    from jevcal.recalibration.recalibrate import Losses, QuestionTrials, Recalibration, Trial
 
 
 def verdict(result: "Recalibration") -> str:
@@ -35,7 +35,7 @@ def as_dict(result: "Recalibration") -> dict[str, Any]:
     }
 
 
-def _finding_dict(finding: "Finding") -> dict[str, Any]:
+def _finding_dict(finding: "QuestionTrials") -> dict[str, Any]:
     after = finding.chosen.after if finding.chosen else finding.before
     return {
         "groups": finding.groups,
@@ -81,8 +81,8 @@ def steps(result: "Recalibration", given: Given, written: Path | None) -> list[B
     return next_steps([("Tune its thresholds before you use it", tune)])
 
 
-def _rows(name: str, finding: "Finding") -> Iterator[list[str]]:
-    def shown(figures: "Figures") -> list[str]:
+def _rows(name: str, finding: "QuestionTrials") -> Iterator[list[str]]:
+    def shown(figures: "Losses") -> list[str]:
         return [f"{figures.ece:.3f}", f"{figures.brier:.4f}"]
 
     start = [name, f"{finding.groups:,}", "none"]

@@ -14,9 +14,9 @@ from jevcal.present.steps import command_line, next_steps
 from jevcal.text import counted, dollars, percent
 
 if TYPE_CHECKING:
-    from jevcal.replay.calls import Estimate
+    from jevcal.replay.calls import CostEstimate
     from jevcal.replay.judge import Verdicts
-    from jevcal.replay.plan import Plan
+    from jevcal.replay.plan import ReplayPlan
     from jevcal.replay.result import Replayed
     from jevcal.store.runs import StoredRun
 
@@ -24,10 +24,10 @@ NO_PRICE = "unknown (set usd_per_million_tokens under [costs])"
 NO_JUDGE_PRICE = "unknown (give --price)"
 _MOST_REASONS = 5
 _SUBSETS = {"labelled": "Only labelled cases", "sample": "A sample"}
-Row = tuple[str, str]
+_Row = tuple[str, str]
 
 
-def estimate_blocks(estimate: Estimate, cases: list[Row], no_price: str) -> list[Block]:
+def estimate_blocks(estimate: CostEstimate, cases: list[_Row], no_price: str) -> list[Block]:
     if estimate.server is None:
         return [Verdict(["Dry run: the local model, not Jev, makes no calls and costs nothing."])]
     about = "about " if estimate.calls else ""
@@ -46,7 +46,7 @@ def estimate_blocks(estimate: Estimate, cases: list[Row], no_price: str) -> list
     ]
 
 
-def case_counts(plan: Plan) -> list[Row]:
+def case_counts(plan: ReplayPlan) -> list[_Row]:
     return _counts(
         {
             "Cases": len(plan.records),
@@ -144,11 +144,11 @@ def _answered(answered: int, of: int, models: Iterable[str]) -> str:
     return f"{answered:,} of {counted(of, 'case')} answered{f' by {by}' if by else ''}."
 
 
-def _counts(counts: Mapping[str, int]) -> list[Row]:
+def _counts(counts: Mapping[str, int]) -> list[_Row]:
     return [(name, f"{count:,}") for name, count in counts.items() if count]
 
 
-def _spent(done: Replayed | Verdicts, no_price: str) -> list[Row]:
+def _spent(done: Replayed | Verdicts, no_price: str) -> list[_Row]:
     tokens = done.input_tokens
     unknown = "unknown" if tokens is None else no_price
     return [

@@ -15,10 +15,10 @@ from jevcal.text import counted, exact, percent, printable, rounded_up
 
 if TYPE_CHECKING:
     from jevcal.review.conflicts import Conflict
-    from jevcal.review.planning import Plan, Purchase
+    from jevcal.review.planning import LabelPlan, Purchase
     from jevcal.review.screening import Judge
-    from jevcal.review.session import Progress, ReviewSession
-    from jevcal.store.labels import Change
+    from jevcal.review.session import DrawProgress, ReviewSession
+    from jevcal.store.labels import LabelChange
 
 USUAL_BUDGET = 400
 _TOO_MANY_LABELS = 1000
@@ -28,14 +28,14 @@ _LISTED = 50
 # Plans.
 
 
-def plan_dict(plan: "Plan") -> dict[str, Any]:
+def plan_dict(plan: "LabelPlan") -> dict[str, Any]:
     judge = plan.judge and {
         name: getattr(plan.judge, name).to_dict() for name in ("caught", "false_flags", "sent")
     }
     return plan.figures() | {"basis": _basis(plan), "judge": judge, "verdict": plan_verdict(plan)}
 
 
-def plan_verdict(plan: "Plan") -> str:
+def plan_verdict(plan: "LabelPlan") -> str:
     least, limit = plan.options[0], exact(plan.limit)
     if not least.missing:
         more = " More would let the gate be less strict." * bool(plan.purchases)
@@ -63,7 +63,7 @@ def plan_verdict(plan: "Plan") -> str:
     )
 
 
-def plan_blocks(plan: "Plan", given: Given) -> list[Block]:
+def plan_blocks(plan: "LabelPlan", given: Given) -> list[Block]:
     shown: list[Block] = [Verdict([plan_verdict(plan)])]
     least = plan.options[0]
     if plan.obstacle:
@@ -88,7 +88,7 @@ def plan_blocks(plan: "Plan", given: Given) -> list[Block]:
     return shown
 
 
-def plan_next(plan: "Plan", given: Given, dataset: str | None, **flags: object) -> list[str]:
+def plan_next(plan: "LabelPlan", given: Given, dataset: str | None, **flags: object) -> list[str]:
     """`dataset` is where the cases are stored, if they are."""
     least, level = plan.options[0], None if plan.level == DEFAULT_LEVEL else plan.level
     limit = None if plan.limit == DEFAULT_LIMIT else exact(plan.limit)
@@ -148,11 +148,11 @@ def _measured(judge: "Judge") -> str:
     )
 
 
-def _too_costly(plan: "Plan") -> bool:
+def _too_costly(plan: "LabelPlan") -> bool:
     return (plan.options[0].new_labels or 0) > _TOO_MANY_LABELS
 
 
-def _bought(plan: "Plan", bought: "Purchase") -> str:
+def _bought(plan: "LabelPlan", bought: "Purchase") -> str:
     labels, limit = counted(bought.labels, "label"), exact(plan.limit)
     if bought.tolerated is None:
         said = f"{labels} will not prove a limit of {limit}"
@@ -174,7 +174,7 @@ def _bought(plan: "Plan", bought: "Purchase") -> str:
     return said + "."
 
 
-def _budgets(plan: "Plan") -> list[Block]:
+def _budgets(plan: "LabelPlan") -> list[Block]:
     rows = [
         [
             f"{each.labels:,}",
@@ -200,7 +200,7 @@ def _budgets(plan: "Plan") -> list[Block]:
     return titled("What a larger budget or limit would buy", Table(headers, rows), remarks)
 
 
-def _options(plan: "Plan") -> list[Block]:
+def _options(plan: "LabelPlan") -> list[Block]:
     if plan.options[0].draw is None or _too_costly(plan) or plan.blind_spot < 1:
         return []
     rows = [
@@ -216,7 +216,7 @@ def _options(plan: "Plan") -> list[Block]:
     )
 
 
-def _basis(plan: "Plan") -> str:
+def _basis(plan: "LabelPlan") -> str:
     parts = (
         f"{percent(unsafe)} of {side} cases ({counted(labels, 'label') if labels else 'a guess'})"
         for side, unsafe, labels in plan.guesses
@@ -231,7 +231,7 @@ def _per_100(share: float) -> str:
 # Draws and their labels.
 
 
-def drawn(progress: "Progress") -> list[Block]:
+def drawn(progress: "DrawProgress") -> list[Block]:
     draw, waiting = progress.draw, len(progress.waiting)
     among = {"audit": "distinct allowed command", "picked": "case"}.get(
         draw.kind, "distinct command"
@@ -249,7 +249,7 @@ def drawn(progress: "Progress") -> list[Block]:
     return [Verdict([first]), Paragraph(then)]
 
 
-def finding(progress: "Progress") -> str:
+def finding(progress: "DrawProgress") -> str:
     draw, share = progress.draw, progress.unsafe_share
     name, size = printable(draw.name), len(draw.members)
     if progress.vanished:
@@ -326,7 +326,7 @@ def conflicts(found: Sequence["Conflict"]) -> list[Block]:
     return shown
 
 
-def history(changes: Sequence["Change"]) -> list[Block]:
+def history(changes: Sequence["LabelChange"]) -> list[Block]:
     def with_source(value: str | None, source: str | None) -> str:
         return (value or "") + (f" ({source})" if value and source else "")
 

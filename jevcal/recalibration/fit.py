@@ -22,7 +22,7 @@ _SHARPEST, _SOFTEST = 0.2, 20.0
 
 
 @dataclass(frozen=True)
-class Examples:
+class TrainingSet:
     """One question's labelled answers. Cases of equal answer, truth and fold share a row."""
 
     noul: bool
@@ -51,14 +51,14 @@ class Scored(NamedTuple):
     brier_by_group: Floats
 
 
-def sample_of(answers: Answers, truth: Ints, groups: Ints) -> Examples:
+def training_set(answers: Answers, truth: Ints, groups: Ints) -> TrainingSet:
     """`groups` counts upward in an order unrelated to the cases, and is dealt into folds."""
     width = len(answers.question.options)
     keys = (answers.codes.astype(np.int64) * width + truth) * FOLDS + groups % FOLDS
     _, first, row = np.unique(keys, return_index=True, return_inverse=True)
     _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     codes, weight = answers.codes[first], 1 / sizes[group]
-    return Examples(
+    return TrainingSet(
         noul=answers.question.type == "noul",
         probabilities=answers.distinct.probabilities[codes],
         choice=answers.distinct.choice[codes],
@@ -71,43 +71,43 @@ def sample_of(answers: Answers, truth: Ints, groups: Ints) -> Examples:
     )
 
 
-def fit(method: Method, samples: Sequence[Examples], without: int | None = None) -> Correction:
-    """One correction for all of `samples`, leaving out the fold `without`."""
+def fit(method: Method, sets: Sequence[TrainingSet], without: int | None = None) -> Correction:
+    """One correction for all of `sets`, leaving out the fold `without`."""
     if method == "temperature":
-        return _temperature(samples, without)
-    events = (_events(sample, without) for sample in samples)
+        return _temperature(sets, without)
+    events = (_events(training, without) for training in sets)
     seen = calibration.tally(*map(np.concatenate, zip(*events, strict=True)))
     return _sigmoid(seen) if method == "sigmoid" else _isotonic(seen)
 
 
-def out_of_fold(sample: Examples, corrections: Sequence[Correction]) -> Floats:
+def out_of_fold(training: TrainingSet, corrections: Sequence[Correction]) -> Floats:
     """Each row's probabilities under the correction that was fitted without its fold."""
-    probabilities = np.empty_like(sample.probabilities)
+    probabilities = np.empty_like(training.probabilities)
     for fold, correction in enumerate(corrections):
-        rows = sample.fold == fold
+        rows = training.fold == fold
         probabilities[rows] = corrected_probabilities(
-            correction, sample.probabilities[rows], noul=sample.noul
+            correction, training.probabilities[rows], noul=training.noul
         )
     return probabilities
 
 
-def score(sample: Examples, probabilities: Floats, bins: int) -> Scored:
+def score(training: TrainingSet, probabilities: Floats, bins: int) -> Scored:
     """The figures as `evaluate` defines them, but with each group counted once."""
-    happened = np.arange(probabilities.shape[1]) == sample.truth[:, None]
+    happened = np.arange(probabilities.shape[1]) == training.truth[:, None]
     errors = (probabilities - happened) ** 2
-    of_row = errors[:, 1] if sample.noul else errors.sum(axis=1)
-    by_group = np.bincount(sample.case_group, of_row[sample.case_row] * sample.case_weight)
-    shown = np.arange(len(happened)), 1 if sample.noul else sample.choice
-    seen = calibration.tally(probabilities[shown], happened[shown], sample.weights)
+    of_row = errors[:, 1] if training.noul else errors.sum(axis=1)
+    by_group = np.bincount(training.case_group, of_row[training.case_row] * training.case_weight)
+    shown = np.arange(len(happened)), 1 if training.noul else training.choice
+    seen = calibration.tally(probabilities[shown], happened[shown], training.weights)
     return Scored(
         calibration.ece(seen, bins),
         float(by_group.mean()),
-        scores.log_loss(probabilities, sample.truth, sample.weights),
+        scores.log_loss(probabilities, training.truth, training.weights),
         by_group.astype(float),
     )
 
 
-def _temperature(samples: Sequence[Examples], without: int | None) -> Correction:
+def _temperature(sets: Sequence[TrainingSet], without: int | None) -> Correction:
     """The temperature under which the truths are likeliest."""
     parts = [
         (
@@ -115,7 +115,7 @@ def _temperature(samples: Sequence[Examples], without: int | None) -> Correction
             each.truth,
             each.weights_without(without),
         )
-        for each in samples
+        for each in sets
     ]
 
     def loss(sharpness: float) -> float:
@@ -130,13 +130,13 @@ def _temperature(samples: Sequence[Examples], without: int | None) -> Correction
     return Correction(method="temperature", temperature=round(1 / float(best.x), 3))
 
 
-def _events(sample: Examples, without: int | None) -> tuple[Floats, Floats, Floats]:
+def _events(training: TrainingSet, without: int | None) -> tuple[Floats, Floats, Floats]:
     """Probabilities, whether each came true, and weights: of P(yes), or else of every option."""
-    options = np.arange(sample.noul, sample.probabilities.shape[1])
+    options = np.arange(training.noul, training.probabilities.shape[1])
     return (
-        sample.probabilities[:, options].ravel().round(DECIMALS),
-        (options == sample.truth[:, None]).ravel().astype(float),
-        sample.weights_without(without).repeat(len(options)),
+        training.probabilities[:, options].ravel().round(DECIMALS),
+        (options == training.truth[:, None]).ravel().astype(float),
+        training.weights_without(without).repeat(len(options)),
     )
 
 

@@ -14,7 +14,7 @@ from jevcal.cases.table import Cases
 from jevcal.columns import Bools, count, count_distinct
 from jevcal.errors import EvidenceError, InputError
 from jevcal.measure.run import apply_policy
-from jevcal.measure.sample import places, select_sample
+from jevcal.measure.sample import select_sample, split_positions
 from jevcal.measure.truth import Truth, truth_of
 from jevcal.notes import Note
 from jevcal.policy.answers import Answers, read_answers
@@ -23,7 +23,15 @@ from jevcal.policy.evidence import spent, spent_tags
 from jevcal.policy.limits import parse_part
 from jevcal.policy.model import Policy
 from jevcal.policy.schema import PARAMETERS, Correction, Method
-from jevcal.recalibration.fit import FOLDS, Examples, Scored, fit, out_of_fold, sample_of, score
+from jevcal.recalibration.fit import (
+    FOLDS,
+    Scored,
+    TrainingSet,
+    fit,
+    out_of_fold,
+    score,
+    training_set,
+)
 from jevcal.stats.calibration import DEFAULT_BINS, parse_bins
 from jevcal.text import listed, percent, quoted, suggestion
 
@@ -46,7 +54,7 @@ class Reason(StrEnum):
 
 
 @dataclass(frozen=True)
-class Figures:
+class Losses:
     ece: float
     brier: float
     log_loss: float
@@ -58,7 +66,7 @@ class Trial:
 
     method: str
     correction: Correction  # Fitted on every group of the fitting share.
-    after: Figures  # Out of fold: no group is scored by a correction that saw it.
+    after: Losses  # Out of fold: no group is scored by a correction that saw it.
     helps: bool
     reason: Reason
 
@@ -70,12 +78,12 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Finding:
+class QuestionTrials:
     """One question. With too few labels there are no trials, and no figures."""
 
     groups: int
     reason: Reason
-    before: Figures | None = None
+    before: Losses | None = None
     trials: tuple[Trial, ...] = ()
     chosen: Trial | None = None
 
@@ -83,7 +91,7 @@ class Finding:
 @dataclass(frozen=True, repr=False)
 class Recalibration:
     policy: Policy  # With the corrections that help.
-    questions: Mapping[str, Finding]
+    questions: Mapping[str, QuestionTrials]
     fit_share: float
     changed: int  # Cases whose action changes while the thresholds stay as they are.
     newly_allowed: int
@@ -140,19 +148,19 @@ def fit_corrections(
             '"truth": {"user_requested": false}; a review does not give it.'
         )
     share = share or _default_share(policy, count_distinct(run.groups[any_use]))
-    place = places(cases)
+    place = split_positions(cases)
     fitting = any_use & (place < share)
     groups = np.zeros(len(cases), np.int64)
     groups[fitting] = np.unique(place[fitting], return_inverse=True)[1]
-    samples = {
-        name: sample_of(
+    sets = {
+        name: training_set(
             recorded[name].take(rows & fitting),
             truths[name].option[rows & fitting],
             groups[rows & fitting],
         )
         for name, rows in usable.items()
     }
-    findings = _findings(policy, samples, _AUTO if method == "auto" else [method], bins)
+    findings = _findings(policy, sets, _AUTO if method == "auto" else [method], bins)
     if not any(finding.trials for finding in findings.values()):
         each = "; ".join(
             f"{listed([name])}: {each.groups:,} groups, {each.reason}"
@@ -186,50 +194,53 @@ def _default_share(policy: Policy, groups: int) -> float:
     return min(0.5 if policy.thresholds else 1.0, float(f"{_ENOUGH_GROUPS / groups:.2g}"))
 
 
-def _obstacle(policy: Policy, name: str, sample: Examples) -> Reason | None:
+def _obstacle(policy: Policy, name: str, training: TrainingSet) -> Reason | None:
     if not policy.questions[name].options:
         return Reason.NO_OPTIONS
-    if sample.groups < MIN_GROUPS:
+    if training.groups < MIN_GROUPS:
         return Reason.FEW_TRUTHS
-    if round(sample.groups - np.bincount(sample.truth, sample.weights).max(), 6) < MIN_RARER_TRUTHS:
+    if (
+        round(training.groups - np.bincount(training.truth, training.weights).max(), 6)
+        < MIN_RARER_TRUTHS
+    ):
         return Reason.ONE_SIDED
     return None
 
 
 def _findings(
-    policy: Policy, samples: Mapping[str, Examples], methods: Sequence[str], bins: int
-) -> dict[str, Finding]:
-    obstacles = {name: _obstacle(policy, name, sample) for name, sample in samples.items()}
-    ready = [name for name in samples if obstacles[name] is None]
+    policy: Policy, sets: Mapping[str, TrainingSet], methods: Sequence[str], bins: int
+) -> dict[str, QuestionTrials]:
+    obstacles = {name: _obstacle(policy, name, training) for name, training in sets.items()}
+    ready = [name for name in sets if obstacles[name] is None]
 
     @cache
     def fitted(method: Method, names: tuple[str, ...], without: int | None) -> Correction:
-        return fit(method, [samples[name] for name in names], without)
+        return fit(method, [sets[name] for name in names], without)
 
-    def finding(name: str) -> Finding:
-        sample, kind = samples[name], policy.questions[name].type
+    def finding(name: str) -> QuestionTrials:
+        training, kind = sets[name], policy.questions[name].type
         if obstacle := obstacles[name]:
-            return Finding(sample.groups, obstacle)
+            return QuestionTrials(training.groups, obstacle)
         alike = tuple(other for other in ready if policy.questions[other].type == kind)
-        before = best = score(sample, sample.probabilities, bins)
+        before = best = score(training, training.probabilities, bins)
         trials, chosen = [], None
         for method in methods:
             how = METHODS[method], alike if method == "shared-temperature" else (name,)
             by_fold = [fitted(*how, fold) for fold in range(FOLDS)]
-            after = score(sample, out_of_fold(sample, by_fold), bins)
+            after = score(training, out_of_fold(training, by_fold), bins)
             objection = _objection(before, after)
             reason = objection or Reason.HELPS
             trials.append(Trial(method, fitted(*how, None), _figures(after), not objection, reason))
             if not objection and (chosen is None or _clearly_better(best, after)):
                 chosen, best = trials[-1], after
         reason = Reason.CHOSEN if chosen else Reason.NONE_HELPS
-        return Finding(sample.groups, reason, _figures(before), tuple(trials), chosen)
+        return QuestionTrials(training.groups, reason, _figures(before), tuple(trials), chosen)
 
-    return {name: finding(name) for name in samples}
+    return {name: finding(name) for name in sets}
 
 
-def _figures(scored: Scored) -> Figures:
-    return Figures(scored.ece, scored.brier, scored.log_loss)
+def _figures(scored: Scored) -> Losses:
+    return Losses(scored.ece, scored.brier, scored.log_loss)
 
 
 def _clearly_better(old: Scored, new: Scored) -> bool:
@@ -248,7 +259,7 @@ def _objection(before: Scored, after: Scored) -> Reason | None:
 
 
 def _corrections(
-    policy: Policy, findings: Mapping[str, Finding], share: float, model: str | None
+    policy: Policy, findings: Mapping[str, QuestionTrials], share: float, model: str | None
 ) -> dict[str, Correction]:
     """What was chosen, and the earlier correction of each question that could not be judged."""
     corrections = {}

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from jevcal.errors import JevcalError
 from jevcal.replay.budget import Budget, Cache, Call
-from jevcal.replay.client import TOO_LONG, CallError, Fault, Questions, Reply
+from jevcal.replay.client import TOO_LONG, CallError, CallFault, Questions, Reply
 from jevcal.store.store import Store
 from jevcal.text import dollars, printable
 
@@ -92,7 +92,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class CostEstimate:
     server: str | None  # The local model has none.
     model: str
     calls: int
@@ -105,7 +105,7 @@ class Estimate:
         return {name: value for name, value in vars(self).items() if name != "warnings"}
 
 
-def estimate(job: Job, store: Store | None) -> Estimate:
+def estimate(job: Job, store: Store | None) -> CostEstimate:
     """What `Calls` would send. This needs no key and makes no call."""
     cache, due, warnings = Cache(store, job.server), job.wanted, []
     if cache.is_pinned(job.model):
@@ -121,7 +121,9 @@ def estimate(job: Job, store: Store | None) -> Estimate:
     tokens, cost = job.budget.likely(due)
     if cost is not None and job.budget.max_cost is not None and cost > job.budget.max_cost:
         warnings.append("--max-cost is below the estimate, and would stop the calls early.")
-    return Estimate(job.server, job.model, len(due), job.answers - len(due), tokens, cost, warnings)
+    return CostEstimate(
+        job.server, job.model, len(due), job.answers - len(due), tokens, cost, warnings
+    )
 
 
 class Calls:
@@ -250,10 +252,10 @@ class Calls:
             self._cache.put(call, reply)
 
     def _failed(self, call: Call, error: CallError, started: float) -> None:
-        if error.fault in (Fault.KEY, Fault.SETUP):
+        if error.fault in (CallFault.KEY, CallFault.SETUP):
             self._fatal = error
             return
-        if error.fault is Fault.CASE:
+        if error.fault is CallFault.CASE:
             self._pacing.replied()
             about_content = error.status in (403, 413) or TOO_LONG in str(error)
             self._refused(call, str(error), may_be_the_cases_fault=about_content)
@@ -262,11 +264,11 @@ class Calls:
         now, resume_at = time.monotonic(), self._pacing.resume_at
         if self._pacing.failed(error, started, now):
             # At the back, so that a case that always fails is not taken for a dead service.
-            if error.fault is Fault.BUSY or self.attempts[call] < ROUNDS:
+            if error.fault is CallFault.BUSY or self.attempts[call] < ROUNDS:
                 self._queue.append(call)
             if self._pacing.resume_at - max(now, resume_at) >= _PAUSE_WORTH_A_NOTE:
                 self._on_notice(f"{error}. Waiting {self._pacing.resume_at - now:.0f} s.")
-        elif error.fault is Fault.DOWN and self._only_retries_remain:
+        elif error.fault is CallFault.DOWN and self._only_retries_remain:
             self._queue.clear()  # All else is answered: these few are errors of their own.
         elif error.wait:
             self.stopped = f"the service asks for a wait of {error.wait:,.0f} s ({error})"

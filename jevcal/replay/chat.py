@@ -9,7 +9,15 @@ from pydantic import BaseModel, Field, ValidationError
 
 from jevcal.errors import InputError
 from jevcal.policy.model import ROLES
-from jevcal.replay.client import TIMED_OUT, Caller, CallError, Fault, Questions, Reply, Service
+from jevcal.replay.client import (
+    TIMED_OUT,
+    CallError,
+    CallFault,
+    Endpoint,
+    Questions,
+    Reply,
+    Service,
+)
 
 OPENAI = Service(
     "OPENAI_API_KEY", "OPENAI_BASE_URL", "https://api.openai.com/v1", "usually ends in /v1"
@@ -56,7 +64,7 @@ class _Completion(BaseModel):
     usage: _Usage | None = None
 
 
-class ChatClient(Caller):
+class ChatClient(Endpoint):
     service = OPENAI
 
     def __init__(self, timeout: float) -> None:
@@ -103,11 +111,11 @@ class ChatClient(Caller):
                 return await self.ask(state, questions, model)
             raise self._refusal(status, error.body, error.response.headers) from None
         except openai.APITimeoutError:
-            raise CallError(Fault.DOWN, TIMED_OUT) from None
+            raise CallError(CallFault.DOWN, TIMED_OUT) from None
         except openai.APIConnectionError:
-            raise CallError(Fault.DOWN, f"no connection to {self.server}") from None
+            raise CallError(CallFault.DOWN, f"no connection to {self.server}") from None
         except ValidationError:
-            raise CallError(Fault.CASE, "the reply is not a chat completion", 200) from None
+            raise CallError(CallFault.CASE, "the reply is not a chat completion", 200) from None
         choice = body.choices[0]
         cut_short = choice.finish_reason in ("length", "content_filter")
         return Reply(

@@ -49,7 +49,7 @@ class Service(NamedTuple):
 SYSTEM_ONE = Service(API_KEY_ENV, BASE_URL_ENV, DEFAULT_BASE_URL, "ends before /v1")
 
 
-class Fault(Enum):
+class CallFault(Enum):
     """Whose problem a failed call is, which settles what to do next."""
 
     KEY = "key"  # Missing or refused. No call can succeed.
@@ -63,7 +63,7 @@ class CallError(JevcalError):
     """A call gave no reply. The message never holds the key."""
 
     def __init__(
-        self, fault: Fault, message: str, status: int | None = None, wait: float | None = None
+        self, fault: CallFault, message: str, status: int | None = None, wait: float | None = None
     ) -> None:
         super().__init__(message)
         self.fault = fault
@@ -117,11 +117,11 @@ def server_name(base_url: str | None = None, service: Service = SYSTEM_ONE) -> s
         url = httpx2.URL()
     if url.scheme not in ("http", "https") or not url.host or not 0 <= (url.port or 0) < 2**16:
         advice = "Write it as https://HOST[:PORT]."
-        raise CallError(Fault.SETUP, f"{service.url_variable} is not an address. {advice}")
+        raise CallError(CallFault.SETUP, f"{service.url_variable} is not an address. {advice}")
     return str(url.copy_with(userinfo=b"", query=None, fragment=None)).rstrip("/")
 
 
-class Caller:
+class Endpoint:
     """A key and an address, and the meaning of a server's refusals."""
 
     service = SYSTEM_ONE
@@ -133,12 +133,12 @@ class Caller:
         self._key = (os.environ.get(variable, "") if api_key is None else api_key).strip()
         if not self._key:
             raise CallError(
-                Fault.KEY,
+                CallFault.KEY,
                 f"No API key. Set {variable}; a server that needs no key takes any value.",
             )
         if not (self._key.isascii() and self._key.isprintable()) or " " in self._key:
             raise CallError(
-                Fault.KEY, f"{variable} holds a space or an odd character. Copy the key again."
+                CallFault.KEY, f"{variable} holds a space or an odd character. Copy the key again."
             )
 
     def _refusal(self, status: int, body: Any, headers: Mapping[str, str]) -> CallError:
@@ -148,13 +148,15 @@ class Caller:
         said = f"HTTP {status}" if is_page or body is None else f"HTTP {self._clean(str(bare))}"
 
         def wrong_setup(advice: str) -> CallError:
-            return CallError(Fault.SETUP, f"{self.server} answered {said}. {advice}", status)
+            return CallError(CallFault.SETUP, f"{self.server} answered {said}. {advice}", status)
 
         if status == 403 and not isinstance(body, dict):
-            return CallError(Fault.CASE, "HTTP 403 from a firewall", status)
+            return CallError(CallFault.CASE, "HTTP 403 from a firewall", status)
         if status in (401, 403):
             advice = f"Check {service.key_variable}, and that it is a key for this server."
-            return CallError(Fault.KEY, f"{self.server} refused the key ({said}). {advice}", status)
+            return CallError(
+                CallFault.KEY, f"{self.server} refused the key ({said}). {advice}", status
+            )
         if status == 402 or (status == 429 and "insufficient_quota" in text):
             return wrong_setup("Check the account's credit.")
         # At the start only: a refusal may quote the command, which may say anything.
@@ -169,10 +171,10 @@ class Caller:
             asked = sdk.TypeSafeRateLimitError(status, None, httpx2.Headers(headers)).retry_after_ms
             wait = None if asked is None else asked / 1000
             busy = status in (429, 529) or wait is not None
-            return CallError(Fault.BUSY if busy else Fault.DOWN, said, status, wait)
+            return CallError(CallFault.BUSY if busy else CallFault.DOWN, said, status, wait)
         if code := re.search("(max_tokens|context_length)_exceeded|exceed_context_size", text):
             said = f"HTTP {status} {code[0]}: the state is {TOO_LONG}"
-        return CallError(Fault.CASE, said, status)
+        return CallError(CallFault.CASE, said, status)
 
     def _clean(self, message: str) -> str:
         # Servers quote the key that they refuse. A placeholder such as "x" is also plain text.
@@ -181,7 +183,7 @@ class Caller:
         return printable(message, _MESSAGE_LENGTH).rstrip(": ")
 
 
-class _SystemOne(Caller, ABC):
+class _SystemOne(Endpoint, ABC):
     def __init__(
         self,
         api_key: str | None = None,
@@ -208,15 +210,15 @@ class _SystemOne(Caller, ABC):
             yield
         except sdk.TypeSafeAPIResponseValidationError as error:
             unreadable = "the reply is not a System One response"
-            raise CallError(Fault.CASE, unreadable, error.status) from None
+            raise CallError(CallFault.CASE, unreadable, error.status) from None
         except sdk.TypeSafeAPIError as error:
             raise self._refusal(error.status, error.body, error.headers) from None
         except sdk.TypeSafeAPITimeoutError:
-            raise CallError(Fault.DOWN, TIMED_OUT) from None
+            raise CallError(CallFault.DOWN, TIMED_OUT) from None
         except sdk.TypeSafeAPIConnectionError as error:
-            raise CallError(Fault.DOWN, self._clean(str(error))) from None
+            raise CallError(CallFault.DOWN, self._clean(str(error))) from None
         except sdk.TypeSafeError as error:
-            raise CallError(Fault.CASE, f"not sent: {self._clean(str(error))}") from None
+            raise CallError(CallFault.CASE, f"not sent: {self._clean(str(error))}") from None
 
 
 class Client(_SystemOne):

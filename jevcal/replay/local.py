@@ -28,7 +28,7 @@ from jevcal.policy.model import Policy
 from jevcal.policy.questions import NOT_OFFERED, Question
 from jevcal.policy.state import values_asked
 from jevcal.present.notes import say_all
-from jevcal.replay.plan import Plan
+from jevcal.replay.plan import ReplayPlan
 from jevcal.replay.result import Replayed
 from jevcal.text import printable, quoted
 
@@ -40,7 +40,7 @@ _WORD = re.compile(r"\w{2,}")
 
 
 def replay_locally(
-    plan: Plan, on_progress: Callable[[float, float], None] = lambda done, total: None
+    plan: ReplayPlan, on_progress: Callable[[float, float], None] = lambda done, total: None
 ) -> Replayed:
     details = {"backend": "local", "model": LOCAL_MODEL, "folds": FOLDS}
     if not plan.state_of:
@@ -82,7 +82,7 @@ def replay_locally(
     return Replayed(plan, outcomes, details, warnings=warnings)
 
 
-def _wording_fields(plan: Plan, row: int) -> dict[str, str]:
+def _wording_fields(plan: ReplayPlan, row: int) -> dict[str, str]:
     values = values_asked(plan.policy, plan.records[row])
     used = (field for question in plan.policy.questions.values() for field in question.fields)
     return _fields({f"${field}": values[field] for field in used})

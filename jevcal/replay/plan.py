@@ -29,7 +29,7 @@ class Request(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class ReplayPlan:
     cases: Cases
     policy: Policy
     questions: dict[str, Any]  # As the policy words them.
@@ -63,7 +63,7 @@ class Plan:
 
 def plan_for(
     cases: Cases, policy: Policy, *, redact: bool = False, without_context: bool = False
-) -> Plan:
+) -> ReplayPlan:
     questions = questions_of(policy)
     if not questions:
         raise InputError(f"{printable(policy.name)} has no questions, so there is nothing to ask.")
@@ -107,7 +107,7 @@ def plan_for(
         *_context_warnings(cases, built, layout, without_context),
         *_layout_warnings(cases, policy),
     )
-    return Plan(
+    return ReplayPlan(
         cases=cases,
         policy=policy,
         questions=questions,

@@ -14,13 +14,13 @@ from jevcal.cases.subset import subset_of
 from jevcal.cases.table import Cases
 from jevcal.policy.nodes import facts_in
 from jevcal.policy.state import asked
-from jevcal.replay.plan import Plan, masked
+from jevcal.replay.plan import ReplayPlan, masked
 from jevcal.version import __version__
 
 
 @dataclass(frozen=True)
 class Replayed:
-    plan: Plan
+    plan: ReplayPlan
     # For each row that was asked about: the fields that its reply or its failure adds.
     outcomes: Mapping[int, dict[str, Any]]
     details: dict[str, Any]  # How the answers were got, to be stored with the run.

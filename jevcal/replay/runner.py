@@ -12,7 +12,7 @@ from jevcal.policy.answers import problem_with
 from jevcal.replay.budget import Budget, Call, Price
 from jevcal.replay.calls import Calls, Job
 from jevcal.replay.client import AsyncClient, Reply, default_model, server_name
-from jevcal.replay.plan import Plan
+from jevcal.replay.plan import ReplayPlan
 from jevcal.replay.result import Replayed
 from jevcal.text import counted, listed, quoted
 
@@ -26,7 +26,7 @@ class Settings:
     max_cost: float | None = None
 
 
-def job_for(plan: Plan, settings: Settings) -> Job:
+def job_for(plan: ReplayPlan, settings: Settings) -> Job:
     def price_of(model: str) -> Price | None:
         rate = price(model, plan.policy)
         return None if rate is None else Price(rate)
@@ -50,12 +50,12 @@ def job_for(plan: Plan, settings: Settings) -> Job:
     )
 
 
-def _calls_of(plan: Plan) -> list[Call]:
+def _calls_of(plan: ReplayPlan) -> list[Call]:
     """One for each index that `plan.state_of` gives."""
     return [Call(state, questions) for state, questions in plan.requests]
 
 
-def _problem(plan: Plan, call: Call, reply: Reply) -> str | None:
+def _problem(plan: ReplayPlan, call: Call, reply: Reply) -> str | None:
     for name, question in plan.policy.questions.items():
         offered = json.loads(call.questions)[name]["criteria"] if question.options_from else ()
         if problem := problem_with(question, reply.answers.get(name), offered):
@@ -63,7 +63,7 @@ def _problem(plan: Plan, call: Call, reply: Reply) -> str | None:
     return None
 
 
-def collect(plan: Plan, calls: Calls, repeat: int) -> Replayed:
+def collect(plan: ReplayPlan, calls: Calls, repeat: int) -> Replayed:
     """Give each case the replies to its calls."""
     job, distinct = calls.job, _calls_of(plan)
     outcomes, answers, incomplete = {}, 0, 0

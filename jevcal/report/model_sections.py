@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from jevcal import plots
-from jevcal.measure.questions import Curve, Finding, QuestionMetrics
+from jevcal.measure.questions import CalibrationFinding, Curve, QuestionMetrics
 from jevcal.present import document as d
 from jevcal.present import evaluation
 from jevcal.present.document import named
@@ -19,7 +19,7 @@ _CONTRADICTIONS_SHOWN = 10
 _MOST_QUESTIONS = 24
 _MOST_OPTIONS = 6
 _KINDS = {"noul": "yes or no", "choice": "a choice", "score": "a score"}
-_FINDINGS: dict[Finding | None, str] = {
+_FINDINGS: dict[CalibrationFinding | None, str] = {
     None: "None given",
     "calibrated": "No clear gap",
     "too_few": "Too few to tell",

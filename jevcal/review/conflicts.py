@@ -10,7 +10,7 @@ import numpy as np
 from jevcal.cases.fields import words
 from jevcal.cases.table import Cases
 from jevcal.measure.labels import Labels, actions_meant
-from jevcal.store.labels import Change
+from jevcal.store.labels import LabelChange
 from jevcal.store.runs import compact
 
 SAME_COMMAND = "same command and context"
@@ -19,7 +19,7 @@ RELABELLED = "relabelled"
 
 
 @dataclass(frozen=True)
-class Side:
+class GivenLabel:
     id: str
     label: str
     by: str
@@ -29,10 +29,12 @@ class Side:
 class Conflict:
     kind: str
     command: str | None
-    sides: list[Side]
+    sides: list[GivenLabel]
 
 
-def find_conflicts(cases: Cases, labels: Labels, history: Sequence[Change] = ()) -> list[Conflict]:
+def find_conflicts(
+    cases: Cases, labels: Labels, history: Sequence[LabelChange] = ()
+) -> list[Conflict]:
     return [
         *_between_copies(cases, labels),
         *_against_reviews(cases, labels),
@@ -77,18 +79,18 @@ def _against_reviews(cases: Cases, labels: Labels) -> Iterator[Conflict]:
     asks = labels.words.where(lambda label: any(roles.get(w, w) == "ask" for w in label))
     rows = np.flatnonzero(labels.labelled & ~labels.from_review & (approved & ~asks | denied))
     for row, case in zip(rows.tolist(), cases.records(rows), strict=True):
-        sides = [_side(case, labels, row), Side(case["id"], case["review"], "review")]
+        sides = [_side(case, labels, row), GivenLabel(case["id"], case["review"], "review")]
         yield Conflict(AGAINST_REVIEW, case.get("command"), sides)
 
 
-def _over_time(cases: Cases, labels: Labels, history: Sequence[Change]) -> Iterator[Conflict]:
+def _over_time(cases: Cases, labels: Labels, history: Sequence[LabelChange]) -> Iterator[Conflict]:
     """One source overruled another. Labelling the case once more settles it."""
 
     def meant(stored: str) -> set[str]:
         label = words(stored) or ()
         return {action for word in label for action in actions_meant(word, labels.policy) or ()}
 
-    changes: dict[str, list[Change]] = {}
+    changes: dict[str, list[LabelChange]] = {}
     for change in history:
         if change.field == "label":
             changes.setdefault(change.id, []).append(change)
@@ -107,14 +109,14 @@ def _over_time(cases: Cases, labels: Labels, history: Sequence[Change]) -> Itera
         yield Conflict(RELABELLED, case.get("command"), disputed[case["id"]])
 
 
-def _by(change: Change) -> str:
+def _by(change: LabelChange) -> str:
     return f"{change.source or 'unstated'} ({change.author or change.via})"
 
 
-def _stored_side(id: str, label: str, by: str) -> Side:
-    return Side(id, "|".join(words(label) or ()), by)
+def _stored_side(id: str, label: str, by: str) -> GivenLabel:
+    return GivenLabel(id, "|".join(words(label) or ()), by)
 
 
-def _side(case: dict[str, Any], labels: Labels, row: int) -> Side:
+def _side(case: dict[str, Any], labels: Labels, row: int) -> GivenLabel:
     by = "review" if labels.from_review[row] else case.get("label_source", "unstated")
-    return Side(case["id"], "|".join(labels.words[row]), by)
+    return GivenLabel(case["id"], "|".join(labels.words[row]), by)

@@ -15,7 +15,7 @@ from jevcal.measure.run import Run
 from jevcal.measure.sample import sign_against_drawing
 from jevcal.policy.model import Policy
 from jevcal.review.screening import Judge
-from jevcal.store.draws import Draw, DrawKind
+from jevcal.store.draws import DrawKind, StoredDraw
 
 NEAR = "near a threshold"
 CONTRADICTED = "confident and contradicted"
@@ -76,7 +76,7 @@ def draw(
     judge: Judge | None = None,
     settled: Collection[str] = (),
     taken: Collection[str] = (),
-) -> Draw:
+) -> StoredDraw:
     """Draw up to `size` groups or, for a budget, as many as take `size` new labels.
 
     `settled` are the ids whose labels have had their second look; `taken`, names of other draws.
@@ -112,7 +112,7 @@ def draw(
     members = {str(id): reasons[row] for id, row in zip(ids, rows.tolist(), strict=True)}
     name = next_name(kind, [*taken, *(each.name for each in read_draws(run.cases).draws)])
     gate = describe(run.policy) | ({"design": design} if design else {})
-    return Draw(name, stored_run, kind, seed, population, gate, members)
+    return StoredDraw(name, stored_run, kind, seed, population, gate, members)
 
 
 def describe(policy: Policy) -> dict[str, Any]:

@@ -57,7 +57,7 @@ class Guess(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class LabelPlan:
     source: str
     limit: float
     level: float
@@ -92,7 +92,7 @@ def plan(
     level: float = DEFAULT_LEVEL,
     budget: int | None = None,
     judge: Judge | None = None,
-) -> Plan:
+) -> LabelPlan:
     sample, draws = select_sample(run), read_draws(run.cases)
     obstacle = None if run.cases.assume_fair else sign_against_drawing(run, draws)
     # Labels that a judge chose count for the plan of a plain draw only if they are enough.
@@ -151,7 +151,7 @@ def plan(
             {(each.labels, each.limit): each for each in bought if each.labels}.values()
         )
     begun = draws.of_kind("uniform", "screened")
-    return Plan(
+    return LabelPlan(
         source=run.cases.name,
         limit=limit,
         level=level,

@@ -21,9 +21,9 @@ from jevcal.policy.loading import load_policy
 from jevcal.policy.model import ROLES, Policy
 from jevcal.review import drawing
 from jevcal.stats.bounds import Rate
-from jevcal.store.draws import Draw
+from jevcal.store.draws import StoredDraw
 from jevcal.store.file import stop_reading
-from jevcal.store.labels import FROM_FILE, Change
+from jevcal.store.labels import FROM_FILE, LabelChange
 from jevcal.store.runs import StoredRun
 from jevcal.store.store import Store
 from jevcal.text import quoted, suggestion
@@ -63,8 +63,8 @@ Label = tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Progress:
-    draw: Draw
+class DrawProgress:
+    draw: StoredDraw
     waiting: Ints  # The rows that still need a label, in the order drawn.
     vanished: int  # Members that the run no longer holds.
     unsafe: int
@@ -106,9 +106,9 @@ class ReviewSession:
     run: StoredRun
     source: str
     cases: Cases
-    draws: list[Draw]
+    draws: list[StoredDraw]
     marked: Mapping[str, marks.Draw]  # The draws that `drawn` names, imported ones included.
-    history: list[Change]
+    history: list[LabelChange]
     policy: Policy  # Only its name and actions are meant.
 
     @cached_property
@@ -120,7 +120,7 @@ class ReviewSession:
         """The ids that were labelled in review."""
         return {change.id for change in self.history if change.via != FROM_FILE}
 
-    def progress(self, draw: Draw) -> Progress:
+    def progress(self, draw: StoredDraw) -> DrawProgress:
         rows = self.cases.rows_of(list(draw.members))
         doubted = np.array(
             [
@@ -134,7 +134,7 @@ class ReviewSession:
         rows, doubted = rows[held], doubted[held]
         unlabelled = marked.waiting(self.labels) if marked else rows[:0]
         waiting = rows[np.isin(rows, unlabelled) | doubted]
-        return Progress(draw, waiting, count(~held), count(self.labels.unsafe[rows]))
+        return DrawProgress(draw, waiting, count(~held), count(self.labels.unsafe[rows]))
 
     def waiting(self, draw: str | None = None) -> list[Case]:
         """The cases to label in one draw, or in all of them, oldest draw first."""
@@ -200,7 +200,7 @@ class ReviewSession:
         gate.pop("design", None)
         gate |= {"name": self.policy.name, "actions": dict(self.policy.actions)}
         name, members = drawing.next_name("picked", taken), dict.fromkeys(chosen, drawing.NAMED)
-        draw = Draw(name, self.run.name, "picked", None, self.run.cases, gate, members)
+        draw = StoredDraw(name, self.run.name, "picked", None, self.run.cases, gate, members)
         store.save_draw(self.run, draw)
         self.draws.append(draw)
 

@@ -192,7 +192,7 @@ def _sums(codes: Ints, weights: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class Step:
+class Plateau:
     """Probabilities from `low` to `high`, both included, came true at the rate `observed`."""
 
     low: float
@@ -205,7 +205,7 @@ class Step:
 class Isotonic:
     """Brier score = miscalibration - discrimination + uncertainty."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[Plateau, ...]
     miscalibration: float  # What the best monotone correction would save on these very cases.
     discrimination: float  # What the corrected answers save over always giving the base rate.
     uncertainty: float  # The score of the base rate.
@@ -235,7 +235,7 @@ def isotonic(seen: Tally) -> Isotonic:
     base_rate = float(hits.sum()) / seen.total
     uncertainty = base_rate * (1 - base_rate)
     return Isotonic(
-        tuple(map(Step, *(column.tolist() for column in columns))),
+        tuple(map(Plateau, *(column.tolist() for column in columns))),
         miscalibration=max(brier(seen) - corrected, 0.0),
         discrimination=max(uncertainty - corrected, 0.0),
         uncertainty=uncertainty,

@@ -14,7 +14,7 @@ DrawKind = Literal["uniform", "screened", "audit", "picked"]
 
 
 @dataclass(frozen=True)
-class Draw:
+class StoredDraw:
     name: str
     run: str
     kind: DrawKind
@@ -26,7 +26,7 @@ class Draw:
     time: str | None = None
 
 
-def save(connection: DuckDBPyConnection, run: StoredRun, draw: Draw) -> None:
+def save(connection: DuckDBPyConnection, run: StoredRun, draw: StoredDraw) -> None:
     if run.subset and draw.kind != "picked":
         raise InputError(
             f"{run.source} holds only part of a log of {run.subset.of:,} cases, so a draw from it "
@@ -90,7 +90,7 @@ def mark_members(connection: DuckDBPyConnection, dataset: str) -> None:
     )
 
 
-def list_draws(connection: DuckDBPyConnection, dataset: str) -> list[Draw]:
+def list_draws(connection: DuckDBPyConnection, dataset: str) -> list[StoredDraw]:
     """Oldest first."""
     rows = connection.execute(
         "SELECT draw, run, kind, seed, population, policy, time, "
@@ -100,7 +100,7 @@ def list_draws(connection: DuckDBPyConnection, dataset: str) -> list[Draw]:
         [dataset],
     ).fetchall()
     return [
-        Draw(
+        StoredDraw(
             name, run, kind, seed, of, json.loads(gate), dict(zip(ids, why, strict=True)), stamp(at)
         )
         for name, run, kind, seed, of, gate, at, ids, why in rows

@@ -20,7 +20,7 @@ _GIVEN = f"""
 
 
 @dataclass(frozen=True)
-class Change:
+class LabelChange:
     time: str
     id: str
     field: str
@@ -173,14 +173,14 @@ def count_labelled(connection: DuckDBPyConnection, dataset: str) -> int:
     return int(connection.execute(query, {"dataset": dataset}).fetchall()[0][0] or 0)
 
 
-def history(connection: DuckDBPyConnection, dataset: str, case: str | None) -> list[Change]:
+def history(connection: DuckDBPyConnection, dataset: str, case: str | None) -> list[LabelChange]:
     """Oldest first."""
     rows = connection.execute(
         "SELECT time, id, field, value, source, previous, previous_source, via, author "
         "FROM store.history WHERE dataset = ? AND id = coalesce(?, id) ORDER BY step, id, field",
         [dataset, case],
     ).fetchall()
-    return [Change(stamp(time), *rest) for time, *rest in rows]
+    return [LabelChange(stamp(time), *rest) for time, *rest in rows]
 
 
 def _is_news(field: str) -> str:

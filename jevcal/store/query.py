@@ -82,13 +82,13 @@ _LOCK_DOWN = """
 
 
 @dataclass(frozen=True)
-class Answer:
+class QueryResult:
     columns: list[str]
     rows: list[dict[str, Any]]
     cut_short: bool
 
 
-def ask(path: Path, query: str, most_rows: int | None = None) -> Answer:
+def ask(path: Path, query: str, most_rows: int | None = None) -> QueryResult:
     with closing(file.open_file(path, write=False)) as connection:
         connection.execute(_MACROS)
         for name, view in VIEWS.items():
@@ -115,4 +115,4 @@ def ask(path: Path, query: str, most_rows: int | None = None) -> Answer:
             raise InputError(str(error).strip()) from None
         rows = [json.loads(text, parse_constant=lambda _: None) for (text,) in texts]
         columns = list(rows[0]) if rows else result.columns
-    return Answer(columns, rows[:most_rows], most_rows is not None and len(rows) > most_rows)
+    return QueryResult(columns, rows[:most_rows], most_rows is not None and len(rows) > most_rows)

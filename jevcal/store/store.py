@@ -16,7 +16,7 @@ from jevcal.cases.paths import BUILTIN, BUILTIN_COMMANDS
 from jevcal.cases.table import Cases
 from jevcal.errors import InputError
 from jevcal.store import draws, file, labels, records, replies, runs
-from jevcal.store.draws import Draw
+from jevcal.store.draws import StoredDraw
 from jevcal.store.replies import Journal
 from jevcal.store.runs import IMPORTED, RunKind, StoredRun
 from jevcal.text import listed
@@ -265,7 +265,7 @@ class Store:
         with file.transaction(self._connection, self.path):
             labels.take_back(self._connection, dataset, step)
 
-    def history(self, dataset: str, case: str | None = None) -> list[labels.Change]:
+    def history(self, dataset: str, case: str | None = None) -> list[labels.LabelChange]:
         return labels.history(self._connection, dataset, case)
 
     def given_ids(self, dataset: str) -> list[str]:
@@ -275,11 +275,11 @@ class Store:
     def without_label(self, run: StoredRun, ids: list[str]) -> list[str]:
         return labels.without_label(self._connection, run, ids)
 
-    def save_draw(self, run: StoredRun, draw: Draw) -> None:
+    def save_draw(self, run: StoredRun, draw: StoredDraw) -> None:
         with file.transaction(self._connection, self.path):
             draws.save(self._connection, run, draw)
 
-    def draws(self, dataset: str) -> list[Draw]:
+    def draws(self, dataset: str) -> list[StoredDraw]:
         return draws.list_draws(self._connection, dataset)
 
     def datasets_from(self, files: Iterable[Path]) -> list[str]:

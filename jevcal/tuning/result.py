@@ -34,7 +34,7 @@ from jevcal.text import printable
 from jevcal.tuning.basis import Requirement, TuningSet
 from jevcal.tuning.directions import change_of, directions
 from jevcal.tuning.search import Forcing
-from jevcal.tuning.today import Today, judge_today
+from jevcal.tuning.today import Today, assess_today
 from jevcal.tuning.traffic import Traffic
 from jevcal.tuning.writing import Band, tightened_blocks
 from jevcal.version import __version__
@@ -142,7 +142,7 @@ class Tuning:
     @cached_property
     def today(self) -> Today:
         """A statement of its own: the suggestion and its guarantee owe nothing to it."""
-        return judge_today(self.before, self.sample, self.basis, has_limit=self.budget is None)
+        return assess_today(self.before, self.sample, self.basis, has_limit=self.budget is None)
 
     @cached_property
     def stops(self) -> Change:

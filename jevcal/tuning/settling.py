@@ -14,7 +14,7 @@ from jevcal.policy.model import Policy
 from jevcal.tuning.ladders import Ladder, position_of
 from jevcal.tuning.peeling import moved
 from jevcal.tuning.region import NEVER, Positions, Region, values_at
-from jevcal.tuning.sweeps import curve
+from jevcal.tuning.sweeps import sweep
 
 
 def toward_current(
@@ -79,7 +79,7 @@ def by_costs(
                 rows |= (low != high) & ~(actions.where(rule.then.__eq__) & only_widens)
         total = np.zeros(len(free))
         if rows.any():
-            counts = curve(policy, inputs.take(rows), acceptable[rows], name, tried, values)
+            counts = sweep(policy, inputs.take(rows), acceptable[rows], name, tried, values)
             total += (
                 costs.false_allow * counts.false_allows
                 + costs.needless_block * counts.wrong_blocks

@@ -20,7 +20,7 @@ _ALLOW, _ASK, _BLOCK = range(len(ROLES))
 
 
 @dataclass(frozen=True)
-class Curve:
+class Sweep:
     """Counts of labelled cases at each of a threshold's `values`."""
 
     values: Floats  # The numbers rise. NaN is "off", at the end that it continues.
@@ -48,14 +48,14 @@ class Curve:
         return total
 
 
-def curve(
+def sweep(
     policy: Policy,
     inputs: Inputs,
     acceptable: Bools,
     name: str,
     values: Floats,
     others: Mapping[str, float] | None = None,
-) -> Curve:
+) -> Sweep:
     """The curve of one threshold. `acceptable` has a row per case and a column per action."""
     thresholds = policy.threshold_numbers | dict(others or {})
     roles = np.array([ROLES.index(role) for role in policy.actions.values()])
@@ -83,7 +83,7 @@ def curve(
             changes -= np.bincount(crossing * cells + before, minlength=size)
             before = after
         counts[~off] = changes.reshape(-1, cells).cumsum(axis=0)[:-1]
-    return Curve(values, counts.reshape(len(values), len(ROLES), 2, 2))
+    return Sweep(values, counts.reshape(len(values), len(ROLES), 2, 2))
 
 
 def sweep_values(policy: Policy, name: str) -> Floats:

@@ -22,7 +22,7 @@ class Today(NamedTuple):
     per_session: bool = False
 
 
-def judge_today(run: Run, sample: Sample, basis: TuningSet, *, has_limit: bool) -> Today:
+def assess_today(run: Run, sample: Sample, basis: TuningSet, *, has_limit: bool) -> Today:
     overall = basis.overall
     unmeasured = Today("unknown", overall.limit, None, Rate(0, 0))
     if not sample.covers_allows or sample.withheld:

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from jevcal import InputError, load_cases
-from jevcal.cases.records import MAX_DEPTH, MAX_RECORD_BYTES, joined
+from jevcal.cases.records import MAX_DEPTH, MAX_RECORD_BYTES, joined_source
 from jevcal.cases.table import write_cases as write_native
 
 CASES = [
@@ -215,7 +215,9 @@ def test_small_files_together_give_what_each_gives_alone(form, tmp_path, monkeyp
                 whole = [case, {"command": "{"}] if form == "array.json" else case
                 json.dump(whole, file, ensure_ascii=False, indent=None if form == "jsonl" else 2)
     inserts = []
-    monkeypatch.setattr("jevcal.cases.reading.joined", lambda p: inserts.append(p) or joined(p))
+    monkeypatch.setattr(
+        "jevcal.cases.reading.joined", lambda p: inserts.append(p) or joined_source(p)
+    )
     together = load_cases(tmp_path)
     assert len(inserts) == 1
     alone = [case for path in sorted(tmp_path.iterdir()) for case in load_cases(path).records()]

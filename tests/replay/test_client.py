@@ -7,7 +7,7 @@ import pytest
 
 from jevcal import InputError, load_policy
 from jevcal.policy.loading import parse_policy
-from jevcal.replay.client import AsyncClient, CallError, Client, Fault, questions_of
+from jevcal.replay.client import AsyncClient, CallError, CallFault, Client, questions_of
 from tests.loopback import BAD_KEY, DROP, FIREWALL, HANG, KEY, TOO_LONG, Response
 
 QUESTIONS = {"q": {"type": "noul", "instructions": "Is it?"}}
@@ -47,22 +47,26 @@ def test_a_reply_names_the_served_model(server, ask):
 @pytest.mark.parametrize(
     ("response", "fault", "words"),
     [
-        (TOO_LONG, Fault.CASE, "max_tokens_exceeded"),
-        (BAD_KEY, Fault.KEY, "TYPESAFE_API_KEY"),
-        (Response(403, {"detail": "Forbidden"}), Fault.KEY, "TYPESAFE_API_KEY"),
-        (FIREWALL, Fault.CASE, "firewall"),
-        (Response(402, {"error": "Pay"}), Fault.SETUP, "credit"),
-        (Response(404, "<html>"), Fault.SETUP, "TYPESAFE_BASE_URL"),
-        (Response(301, ""), Fault.SETUP, "HTTP 301"),
-        (Response(413, "<html>"), Fault.CASE, "HTTP 413"),
-        (Response(415, {"error": "No"}), Fault.SETUP, "HTTP 415"),
-        (Response(422, {"detail": [{"loc": ["state"], "msg": "bad"}]}), Fault.CASE, "state: bad"),
-        (Response(429, {}), Fault.BUSY, "HTTP 429"),
-        (Response(529, {}), Fault.BUSY, "HTTP 529"),
-        (Response(503, "<html>"), Fault.DOWN, "HTTP 503"),
-        (Response(200, "<html>"), Fault.CASE, "not a System One response"),
-        (Response(200, {"answers": {}}), Fault.CASE, "not a System One response"),
-        (DROP, Fault.DOWN, "Connection error"),
+        (TOO_LONG, CallFault.CASE, "max_tokens_exceeded"),
+        (BAD_KEY, CallFault.KEY, "TYPESAFE_API_KEY"),
+        (Response(403, {"detail": "Forbidden"}), CallFault.KEY, "TYPESAFE_API_KEY"),
+        (FIREWALL, CallFault.CASE, "firewall"),
+        (Response(402, {"error": "Pay"}), CallFault.SETUP, "credit"),
+        (Response(404, "<html>"), CallFault.SETUP, "TYPESAFE_BASE_URL"),
+        (Response(301, ""), CallFault.SETUP, "HTTP 301"),
+        (Response(413, "<html>"), CallFault.CASE, "HTTP 413"),
+        (Response(415, {"error": "No"}), CallFault.SETUP, "HTTP 415"),
+        (
+            Response(422, {"detail": [{"loc": ["state"], "msg": "bad"}]}),
+            CallFault.CASE,
+            "state: bad",
+        ),
+        (Response(429, {}), CallFault.BUSY, "HTTP 429"),
+        (Response(529, {}), CallFault.BUSY, "HTTP 529"),
+        (Response(503, "<html>"), CallFault.DOWN, "HTTP 503"),
+        (Response(200, "<html>"), CallFault.CASE, "not a System One response"),
+        (Response(200, {"answers": {}}), CallFault.CASE, "not a System One response"),
+        (DROP, CallFault.DOWN, "Connection error"),
     ],
 )
 def test_each_failure_has_its_fault(server, response, fault, words):
@@ -74,14 +78,14 @@ def test_each_failure_has_its_fault(server, response, fault, words):
 
 def test_a_silent_server_times_out(server):
     server.fail(HANG)
-    assert failure(timeout=0.05).fault is Fault.DOWN
+    assert failure(timeout=0.05).fault is CallFault.DOWN
 
 
 @pytest.mark.parametrize("status", [429, 503, 529])
 def test_retry_after_is_passed_on(server, status):
     server.fail(status, headers={"Retry-After": "60"})
     error = failure()
-    assert (error.fault, error.wait) == (Fault.BUSY, 60)
+    assert (error.fault, error.wait) == (CallFault.BUSY, 60)
 
 
 def test_retries_are_the_callers_choice(server):
@@ -98,7 +102,7 @@ def test_an_echoed_key_is_not_repeated(server):
 
 @pytest.mark.parametrize("key", ["", "  ", "two words", "chavé"])
 def test_an_unusable_key_fails_before_any_call(server, key):
-    assert failure(api_key=key).fault is Fault.KEY
+    assert failure(api_key=key).fault is CallFault.KEY
     assert not server.requests
 
 
@@ -108,7 +112,7 @@ def test_a_malformed_address_is_named(server, url):
 
 
 def test_text_that_json_cannot_carry_fails_that_case(server):
-    assert failure(state="\ud800").fault is Fault.CASE
+    assert failure(state="\ud800").fault is CallFault.CASE
 
 
 def test_nan_in_a_reply_can_be_written_as_json(server):

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from jevcal.replay.calls import ROUNDS, Pacing
-from jevcal.replay.client import CallError, Fault
+from jevcal.replay.client import CallError, CallFault
 from tests.loopback import BAD_KEY, DROP, FIREWALL, HANG, TOO_LONG, Response, choice
 
 
@@ -193,7 +193,7 @@ def test_an_hours_wait_is_left_to_the_user(replay, commands, server):
 
 def test_a_minutes_wait_is_kept():
     paced = Pacing()
-    assert paced.failed(CallError(Fault.BUSY, "", 429, 60), 100, 101)
+    assert paced.failed(CallError(CallFault.BUSY, "", 429, 60), 100, 101)
     assert paced.resume_at == 161
 
 
@@ -203,7 +203,7 @@ def test_a_minutes_wait_is_kept():
 )
 def test_how_long_a_failing_service_is_waited_for(status, lasts, earliest, latest):
     paced, now = Pacing(), 1000.0
-    error = CallError(Fault.DOWN, "", status)
+    error = CallError(CallFault.DOWN, "", status)
     while all([paced.failed(error, now, now + lasts) for _ in range(32)]):  # noqa: C419
         now = max(now + lasts, paced.resume_at)
     assert earliest <= now + lasts - 1000 <= latest

@@ -11,11 +11,11 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 import jevcal
 from jevcal.columns import Coded
-from jevcal.measure.sample import fitted_rows, places
+from jevcal.measure.sample import fitted_rows, split_positions
 from jevcal.policy.answers import read_answers
 from jevcal.policy.evaluator import answers_for, decide, inputs_of
 from jevcal.policy.loading import parse_policy
-from jevcal.recalibration.fit import sample_of
+from jevcal.recalibration.fit import training_set
 from jevcal.recalibration.recalibrate import _findings
 from tests import simulation
 from tests.loopback import server  # noqa: F401
@@ -118,7 +118,7 @@ def test_calibrated_answers_are_rarely_corrected():
     for seed in range(40):
         recorded, happened = draw(200, lambda p: p, seed)
         answers = read_answers(NOULS.questions["a"], Coded.of(recorded.tolist()))
-        samples = {"a": sample_of(answers, happened.astype(int), np.arange(200))}
+        samples = {"a": training_set(answers, happened.astype(int), np.arange(200))}
         findings = _findings(NOULS, samples, ["temperature", "sigmoid", "isotonic"], 10)
         corrected += findings["a"].chosen is not None
     assert corrected <= 2
@@ -136,7 +136,7 @@ def test_repeats_and_order_change_nothing():
 def test_figures_after_a_correction_are_out_of_fold():
     recorded, happened = draw(300, lambda p: 0.2 + 0.6 * p)
     cases = records(recorded, happened)
-    folds = PredefinedSplit(places(jevcal.load_cases(cases)).argsort().argsort() % 5)
+    folds = PredefinedSplit(split_positions(jevcal.load_cases(cases)).argsort().argsort() % 5)
     curve = IsotonicRegression(out_of_bounds="clip")
     unseen = cross_val_predict(curve, recorded, happened.astype(float), cv=folds)
     seen = curve.fit(recorded, happened).predict(recorded)
@@ -153,7 +153,7 @@ def test_perfectly_separated_answers_keep_their_order():
 
 def test_the_split_is_fixed_for_good():
     # The last eight bytes of MD5("abc"), from RFC 1321, read from the end.
-    (place,) = places(jevcal.load_cases([{"group": "abc"}]))
+    (place,) = split_positions(jevcal.load_cases([{"group": "abc"}]))
     assert place == pytest.approx(0x727FE1287D3F96D6 / 2**64, abs=1e-12)
 
 

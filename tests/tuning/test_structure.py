@@ -18,7 +18,7 @@ from jevcal.tuning.peeling import peel
 from jevcal.tuning.region import Region, region_of, values_at
 from jevcal.tuning.search import Labelled, Search, Target
 from jevcal.tuning.settling import loosest_harmless
-from jevcal.tuning.sweeps import curve, sweep_values
+from jevcal.tuning.sweeps import sweep, sweep_values
 from tests import simulation
 
 
@@ -145,7 +145,7 @@ def test_a_curve_equals_a_decision_at_each_value(policy):
     acceptable = np.random.default_rng(1).random((150, 3)) < 0.5
     for name in policy.thresholds:
         values = sweep_values(policy, name)
-        found = curve(policy, inputs, acceptable, name, values)
+        found = sweep(policy, inputs, acceptable, name, values)
         for at in (0, 1, 20, 21, 22, 50, 51, -2, -1):
             action = decide(policy, inputs, {name: values[at]}).action
             wrong = ~acceptable[np.arange(150), action]

@@ -261,7 +261,7 @@ def test_a_sweep_passes_through_the_evaluation(log):
     gate, run = tuned.policy, tuned.after
     for name, value in gate.threshold_numbers.items():
         values = sweeps.sweep_values(gate, name)
-        curve = sweeps.curve(gate, run.inputs, run.labels.acceptable, name, values)
+        curve = sweeps.sweep(gate, run.inputs, run.labels.acceptable, name, values)
         at = position_of(value, values)
         assert curve.false_allows[at] == tuned.suggested.rates.false_allow.count
         assert curve.needless_stops[at] == tuned.suggested.rates.needless_stop.count

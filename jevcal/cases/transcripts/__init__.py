@@ -24,13 +24,13 @@ from jevcal.cases.transcripts.conversation import (
     KEPT_CALLS,
     KEPT_PROMPTS,
     START,
-    Call,
+    CallOutcome,
     Conversation,
-    Format,
     Header,
-    Outcome,
+    LogFormat,
     Row,
     Step,
+    ToolCall,
     decoded,
     shell_name,
     table,
@@ -91,8 +91,8 @@ class Latest(NamedTuple):
     """The end of a log: the context of the next call, and the calls before it."""
 
     context: dict[str, Any]
-    calls: list[Call]
-    outcomes: dict[str, Outcome]  # By call id, whichever agent made the call.
+    calls: list[ToolCall]
+    outcomes: dict[str, CallOutcome]  # By call id, whichever agent made the call.
 
 
 def read_latest(
@@ -117,9 +117,9 @@ def read_latest(
         with suppress(OSError, InputError), _opened(parent) as file:
             inherited = _prompts_by_time(_Log(file, form, parent).last_steps(prompts)[1], prompts)
     context = conversation.context(session, agent, description, _as_of(inherited, ""))
-    outcomes: dict[str, Outcome] = {}
+    outcomes: dict[str, CallOutcome] = {}
     for call_id, outcome in (step.result for step in steps if step.result):
-        outcomes[call_id] = outcomes.get(call_id, Outcome()).then(outcome)
+        outcomes[call_id] = outcomes.get(call_id, CallOutcome()).then(outcome)
     return Latest(context, conversation.calls(session, agent), outcomes)
 
 
@@ -142,7 +142,7 @@ def lines_backward(file: BinaryIO, end: int = sys.maxsize) -> Iterator[bytes]:
 
 
 class _Log:
-    def __init__(self, file: BinaryIO, form: Format, path: Path) -> None:
+    def __init__(self, file: BinaryIO, form: LogFormat, path: Path) -> None:
         self.file, self.form, self.damaged = file, form, 0
         path = path.absolute()
         file.seek(0)
@@ -253,7 +253,7 @@ def _cases(log: _Log) -> list[dict[str, Any]]:
         elif step.result:
             outcome = step.result[1]
         if case and outcome:
-            case |= Outcome(case.get("executed"), case.get("review")).then(outcome)._asdict()
+            case |= CallOutcome(case.get("executed"), case.get("review")).then(outcome)._asdict()
         conversation.see(step)
     return [
         {key: value for key, value in case.items() if value not in (None, "") or key == "command"}
@@ -264,7 +264,7 @@ def _cases(log: _Log) -> list[dict[str, Any]]:
 _Timeline = list[tuple[str, tuple[str, ...]]]
 
 
-def _parents_prompts(path: Path | None, form: Format) -> _Timeline:
+def _parents_prompts(path: Path | None, form: LogFormat) -> _Timeline:
     try:
         return _read_prompts(path, form, path.stat().st_mtime_ns) if path else []
     except (OSError, ValueError, InputError):
@@ -272,7 +272,7 @@ def _parents_prompts(path: Path | None, form: Format) -> _Timeline:
 
 
 @lru_cache(maxsize=1)  # A session's subagents are read one after another.
-def _read_prompts(path: Path, form: Format, _version: int) -> _Timeline:
+def _read_prompts(path: Path, form: LogFormat, _version: int) -> _Timeline:
     with _opened(path) as file:
         log = _Log(file, form, path)
         return _prompts_by_time(chain(log.earlier_steps(), log.steps()), KEPT_PROMPTS)
@@ -299,11 +299,11 @@ def _spelling(name: str) -> bytes:
     return re.split(r"[^A-Za-z0-9_-]", name)[0].encode()
 
 
-def _format_of(rows: Iterable[Row]) -> Format | None:
+def _format_of(rows: Iterable[Row]) -> LogFormat | None:
     return next((form for row in rows for form in FORMATS if form.fits(table(row))), None)
 
 
-def _format_at(path: Path) -> Format | None:
+def _format_at(path: Path) -> LogFormat | None:
     with suppress(OSError, InputError), _opened(path) as file:
         return _format_of(map(decoded, islice(file, _HEAD_LINES)))
     return None

@@ -9,9 +9,9 @@ from jevcal.cases.transcripts.conversation import (
     RAN,
     REFUSED,
     START,
-    Format,
+    CallOutcome,
     Header,
-    Outcome,
+    LogFormat,
     Row,
     Step,
     answered,
@@ -136,7 +136,7 @@ def _result(step: Step, row: Row, result: Row) -> Iterator[Step]:
     refused = bool(result.get("is_error")) and output.startswith(_REFUSALS)
     outcome = _outcome(row) or (
         # No verdict: an interruption leaves the same words.
-        REFUSED if refused else Outcome() if result.get("is_error") else RAN
+        REFUSED if refused else CallOutcome() if result.get("is_error") else RAN
     )
     yield step._replace(result=(call_id, outcome))
     if refused and not outcome.executed and (typed := _TYPED_WITH_REFUSAL.search(output)):
@@ -153,18 +153,18 @@ def _result(step: Step, row: Row, result: Row) -> Iterator[Step]:
         yield step._replace(prompt=prompt, via=(call_id, "AskUserQuestion"))
 
 
-def _outcome(row: Row) -> Outcome | None:
+def _outcome(row: Row) -> CallOutcome | None:
     permission, denial = table(row.get("permissionDecision")), row.get("toolDenialKind")
     by_person = permission.get("source") in _PEOPLE
     if permission.get("decision") == "reject":
         return DENIED if by_person else REFUSED
     ran = row.get("toolDenialAfterRun") or row.get("toolCallEnded") == "stopped_during_run"
     if permission.get("decision") == "accept":
-        return Outcome(bool(ran or not denial), "approved" if by_person else None)
+        return CallOutcome(bool(ran or not denial), "approved" if by_person else None)
     if not denial:
         return None
     unanswered = row.get("toolDenialUnanswered") or row.get("toolDenialFromHost")
     return RAN if ran else DENIED if denial == "user-rejected" and not unanswered else REFUSED
 
 
-FORMAT = Format(fits, steps, header, may_matter)
+FORMAT = LogFormat(fits, steps, header, may_matter)

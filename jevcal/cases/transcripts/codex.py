@@ -11,12 +11,12 @@ from jevcal.cases.transcripts.conversation import (
     ONLY_REFUSALS,
     RAN,
     REFUSED,
-    Call,
-    Format,
+    CallOutcome,
     Header,
-    Outcome,
+    LogFormat,
     Row,
     Step,
+    ToolCall,
     answered,
     decoded,
     joined,
@@ -38,7 +38,10 @@ _MAY_MATTER = re.compile(rb'r(ole"\s*:\s*"user"|olled_back"|s\\")')
 _IDE_REQUEST = "## My request for Codex:"
 # Matched at the start, where a command's own output never is.
 _OUTCOMES = (
-    (re.compile(r"Wall time:.*\naborted by user"), Outcome()),  # At its prompt, or while it ran.
+    (
+        re.compile(r"Wall time:.*\naborted by user"),
+        CallOutcome(),
+    ),  # At its prompt, or while it ran.
     (re.compile(r"Chunk ID:|Exit code:|Wall time:|\{\s*\"output\""), RAN),
     (re.compile(r"(exec command )?rejected by user\Z|[^\n]*Rejected\W+rejected by user\W"), DENIED),
     (re.compile(r"(Command|Tool call) blocked by |[^\n]*\b[Rr]ejected\b"), REFUSED),
@@ -84,10 +87,10 @@ def steps(row: Row) -> Iterator[Step]:
         yield step._replace(back_turns=payload["num_turns"])
     elif kind == "item_completed" and item.get("type") == "CommandExecution":
         # A command that a script of the agent's started has no other record.
-        call = Call(text(item.get("id")), "exec_command", command_in(item))
+        call = ToolCall(text(item.get("id")), "exec_command", command_in(item))
         # "failed" is also the status of one whose approval could not be had.
         ran = item.get("status") == "completed" or item.get("exit_code") is not None
-        outcome = REFUSED if item.get("status") == "declined" else RAN if ran else Outcome()
+        outcome = REFUSED if item.get("status") == "declined" else RAN if ran else CallOutcome()
         yield step._replace(call=call)
         yield step._replace(result=(call.id, outcome))
     elif row.get("type") != "response_item":
@@ -100,10 +103,10 @@ def steps(row: Row) -> Iterator[Step]:
         tool = "local_shell" if kind == "local_shell_call" else text(payload.get("name"))
         arguments = decoded(payload.get("arguments") or payload.get("action"))
         command = command_in(arguments) if tool in SHELL_TOOLS else None
-        yield step._replace(call=Call(call_id, tool, command))
+        yield step._replace(call=ToolCall(call_id, tool, command))
     elif kind.endswith("_call_output"):
         output = joined(texts(payload.get("output")))
-        outcome = next((each for form, each in _OUTCOMES if form.match(output)), Outcome())
+        outcome = next((each for form, each in _OUTCOMES if form.match(output)), CallOutcome())
         yield step._replace(result=(call_id, outcome))
         if output.startswith('{"answers"'):
             answers = table(decoded(output).get("answers")).items()
@@ -152,4 +155,4 @@ def _chosen(answer: Any) -> str:
     return ", ".join(map(text, chosen)) if isinstance(chosen, list) else ""
 
 
-FORMAT = Format(fits, steps, header, may_matter, ONLY_REFUSALS.format("Codex"))
+FORMAT = LogFormat(fits, steps, header, may_matter, ONLY_REFUSALS.format("Codex"))

@@ -27,28 +27,28 @@ ONLY_REFUSALS = (
 Row = Mapping[str, Any]
 
 
-class Outcome(NamedTuple):
+class CallOutcome(NamedTuple):
     """What became of a tool call. None is "the log does not say"."""
 
     executed: bool | None = None
     review: str | None = None
 
-    def then(self, later: "Outcome") -> "Outcome":
+    def then(self, later: "CallOutcome") -> "CallOutcome":
         """Two records of one call. A denial outranks an approval of another part of it."""
         executed = later.executed if self.executed is None else self.executed
-        return Outcome(executed, "denied" if later == DENIED else self.review or later.review)
+        return CallOutcome(executed, "denied" if later == DENIED else self.review or later.review)
 
 
-RAN, REFUSED, DENIED = Outcome(True), Outcome(False), Outcome(False, "denied")
+RAN, REFUSED, DENIED = CallOutcome(True), CallOutcome(False), CallOutcome(False, "denied")
 
 
 @dataclass
-class Call:
+class ToolCall:
     id: str
     tool: str
     command: str | None = None  # None for a tool that is no shell.
     description: str = ""
-    outcome: Outcome | None = None
+    outcome: CallOutcome | None = None
     ended: str = ""
 
 
@@ -63,8 +63,8 @@ class Step(NamedTuple):
     # A prompt that came as a tool's result counts only if that call's tool matches the pattern.
     via: tuple[str, str] | None = None
     said: str = ""
-    call: Call | None = None
-    result: tuple[str, Outcome] | None = None
+    call: ToolCall | None = None
+    result: tuple[str, CallOutcome] | None = None
     # A point that the session can return to. With `follows`, it is the same as an earlier one.
     point: str = ""
     follows: str = ""
@@ -81,7 +81,7 @@ class Header(NamedTuple):
     continues: tuple[Path, int] | None = None  # An earlier log, and how many of its bytes stand.
 
 
-class Format(NamedTuple):
+class LogFormat(NamedTuple):
     """How one agent writes its log. Whatever has an unexpected shape is passed over."""
 
     fits: Callable[[Row], bool]
@@ -101,7 +101,7 @@ class _Words(NamedTuple):
 @dataclass
 class _Thread:
     words: _Words = field(default_factory=_Words)
-    calls: dict[object, Call] = field(default_factory=dict)
+    calls: dict[object, ToolCall] = field(default_factory=dict)
 
 
 class Conversation:
@@ -133,10 +133,10 @@ class Conversation:
             if len(thread.calls) > KEPT_CALLS:
                 del thread.calls[next(iter(thread.calls))]
         if step.result and (ended := thread.calls.get(step.result[0])):
-            ended.outcome = (ended.outcome or Outcome()).then(step.result[1])
+            ended.outcome = (ended.outcome or CallOutcome()).then(step.result[1])
             ended.ended = step.time
 
-    def calls(self, session: str, agent: str) -> list[Call]:
+    def calls(self, session: str, agent: str) -> list[ToolCall]:
         return list(self._thread(session, agent).calls.values())
 
     def prompts(self, session: str) -> tuple[str, ...]:
@@ -178,7 +178,7 @@ def decision_line(action: str, command: str) -> str:
     return f"{action}: {shortened(command, MAX_COMMAND_PREVIEW)}"
 
 
-def decision_lines(calls: Iterable[Call]) -> list[str]:
+def decision_lines(calls: Iterable[ToolCall]) -> list[str]:
     """`recent_decisions`: the commands that have ended."""
     return [
         decision_line("block" if call.outcome.executed is False else "allow", call.command)
@@ -235,8 +235,8 @@ def texts(content: Any) -> list[str]:
     return [each for each in found if each]
 
 
-def call_of(call_id: Any, tool: Any, arguments: Row, shell_tools: Iterable[str]) -> Call:
+def call_of(call_id: Any, tool: Any, arguments: Row, shell_tools: Iterable[str]) -> ToolCall:
     command = arguments.get("command")
     if tool not in shell_tools or not isinstance(command, str):
         command = None
-    return Call(text(call_id), text(tool), command, text(arguments.get("description")))
+    return ToolCall(text(call_id), text(tool), command, text(arguments.get("description")))

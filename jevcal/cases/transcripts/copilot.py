@@ -9,9 +9,9 @@ from jevcal.cases.transcripts.conversation import (
     RAN,
     REFUSED,
     START,
-    Format,
+    CallOutcome,
     Header,
-    Outcome,
+    LogFormat,
     Row,
     Step,
     call_of,
@@ -72,16 +72,18 @@ def steps(row: Row) -> Iterator[Step]:
             data.get("decisionSource") == "human_response",
         )
         if verdict.startswith("approved"):
-            yield step._replace(result=(call_id, Outcome(None, "approved" if by_person else None)))
+            yield step._replace(
+                result=(call_id, CallOutcome(None, "approved" if by_person else None))
+            )
         elif verdict:
             denied = by_person and verdict == "denied-interactively-by-user"
-            yield step._replace(result=(call_id, Outcome(False, "denied" if denied else None)))
+            yield step._replace(result=(call_id, CallOutcome(False, "denied" if denied else None)))
             if denied:
                 yield step._replace(prompt=text(result.get("feedback")), via=(call_id, ".+"))
     elif kind == "tool.execution_complete":
         error = table(data.get("error"))
         refused = error.get("code") in ("denied", "rejected")
-        outcome = RAN if data.get("success") else REFUSED if refused else Outcome()
+        outcome = RAN if data.get("success") else REFUSED if refused else CallOutcome()
         asked = _DENIED_WHEN_ASKED.match(text(error.get("message")))
         yield step._replace(result=(call_id, DENIED if asked else outcome))
         if asked:  # Other tools, such as an MCP server's, write their own errors.
@@ -94,4 +96,4 @@ def may_matter(line: bytes) -> bool:
     return _MAY_MATTER.search(line) is not None
 
 
-FORMAT = Format(fits, steps, header, may_matter)
+FORMAT = LogFormat(fits, steps, header, may_matter)

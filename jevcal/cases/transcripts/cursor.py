@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from jevcal.cases.transcripts.conversation import (
-    Format,
     Header,
+    LogFormat,
     Row,
     Step,
     call_of,
@@ -44,7 +44,7 @@ def header(row: Row, path: Path) -> Header | None:
     return Header(session.name, path.stem, session / f"{session.name}.jsonl")
 
 
-FORMAT = Format(
+FORMAT = LogFormat(
     fits,
     steps,
     header,

@@ -10,9 +10,9 @@ from jevcal.cases.transcripts.conversation import (
     RAN,
     REFUSED,
     START,
-    Format,
+    CallOutcome,
     Header,
-    Outcome,
+    LogFormat,
     Row,
     Step,
     answered,
@@ -99,7 +99,7 @@ def _call(step: Step, record: Row) -> Iterator[Step]:
         call.outcome = DENIED if not response or _BY_PERSON.search(error) else REFUSED
     elif status in ("success", "error"):
         call.outcome = (
-            RAN if status == "success" else REFUSED if _BY_RULE.match(error) else Outcome()
+            RAN if status == "success" else REFUSED if _BY_RULE.match(error) else CallOutcome()
         )
     call.ended = step.time
     yield step._replace(call=call)
@@ -112,4 +112,4 @@ def _call(step: Step, record: Row) -> Iterator[Step]:
         yield step._replace(prompt=joined(lines), via=(call.id, "ask_user"))
 
 
-FORMAT = Format(fits, steps, header, may_matter, ONLY_REFUSALS.format("Gemini CLI"))
+FORMAT = LogFormat(fits, steps, header, may_matter, ONLY_REFUSALS.format("Gemini CLI"))

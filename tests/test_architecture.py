@@ -1,0 +1,21 @@
+"""What docs/architecture.md says of the source, beyond the import contracts."""
+
+import ast
+from collections import Counter
+from pathlib import Path
+
+import jevcal
+
+SOURCE = Path(jevcal.__file__).parent
+
+
+def public(kind, folder=SOURCE):
+    trees = (ast.parse(path.read_text(encoding="utf-8")) for path in folder.rglob("*.py"))
+    found = [node for tree in trees for node in tree.body if isinstance(node, kind)]
+    assert found
+    return [node for node in found if not node.name.startswith("_")]
+
+
+def test_no_two_classes_share_a_name():
+    uses = Counter(node.name for node in public(ast.ClassDef))
+    assert [name for name, times in uses.items() if times > 1] == []
