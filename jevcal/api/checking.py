@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from jevcal.api import worded
-from jevcal.api.inputs import GivenCases, GivenPolicy, as_cases, opened, opened_baseline
+from jevcal.api import GivenCases, GivenPolicy, as_cases, opened, opened_baseline, worded
 from jevcal.compare.check import Check, Finding, TunedFor, check_run
 from jevcal.measure.run import apply_policy
 from jevcal.policy.limits import DEFAULT_LEVEL, GivenLimits

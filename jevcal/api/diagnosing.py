@@ -2,8 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from jevcal.api import worded
-from jevcal.api.inputs import GivenCases, GivenPolicy, opened_gate
+from jevcal.api import GivenCases, GivenPolicy, opened_gate, worded
 from jevcal.diagnosis.allow_rules import with_allow_rules
 from jevcal.diagnosis.patterns import Mistakes, find_mistakes
 from jevcal.measure.run import apply_policy

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jevcal.api import worded
-from jevcal.api.inputs import GivenCases, GivenPolicy, opened
+from jevcal.api import GivenCases, GivenPolicy, opened, worded
 from jevcal.measure.evaluate import Evaluation, evaluate_run
 from jevcal.measure.run import apply_policy
 from jevcal.policy.limits import DEFAULT_LEVEL

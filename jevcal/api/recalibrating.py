@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from jevcal.api import worded
-from jevcal.api.inputs import GivenCases, GivenPolicy, opened_gate
+from jevcal.api import GivenCases, GivenPolicy, opened_gate, worded
 from jevcal.present import html, recalibration
 from jevcal.present.notes import say_all
 from jevcal.recalibration.recalibrate import Recalibration, fit_corrections

@@ -4,9 +4,8 @@ from functools import cached_property
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from jevcal.api import worded
+from jevcal.api import GivenCases, GivenPolicy, as_cases, opened_gate, worded
 from jevcal.api.evaluating import EvaluationResult
-from jevcal.api.inputs import GivenCases, GivenPolicy, as_cases, opened_gate
 from jevcal.measure.run import apply_policy
 from jevcal.policy.limits import DEFAULT_LEVEL, GivenLimits
 from jevcal.present import html, tuning

@@ -1,4 +1,4 @@
-"""Dates as logs and spreadsheets spell them."""
+"""Numbers and dates as logs and spreadsheets spell them."""
 
 from duckdb import DuckDBPyConnection
 

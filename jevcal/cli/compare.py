@@ -58,7 +58,7 @@ def command(
 
     Example: jevcal compare commands@jev-1.13 commands@jev-1.14 commands@local
     """
-    from jevcal.cases.presets import fitting_preset
+    from jevcal.cases.loading import fitting_preset
     from jevcal.compare.side_by_side import NamedRun, compare
     from jevcal.policy.limits import false_allow_limits
     from jevcal.policy.loading import load_policy

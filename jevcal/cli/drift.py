@@ -51,7 +51,7 @@ def command(
 
     Example: jevcal drift decisions.jsonl --since 7d
     """
-    from jevcal.cases.presets import fitting_preset
+    from jevcal.cases.loading import fitting_preset
     from jevcal.compare.check import EXIT_CODES
     from jevcal.compare.drift import drift, read_log, split_by_model, split_by_time
     from jevcal.measure.cautions import check_wording

@@ -119,7 +119,7 @@ def _stored_labels(cases: "Cases", db: Path) -> list[str]:
 
 def optional_policy(name: str | None, cases: "Cases") -> "Policy | None":
     """The policy that was named, else the preset that the cases fit, if any."""
-    from jevcal.cases.presets import fitting_preset
+    from jevcal.cases.loading import fitting_preset
     from jevcal.policy.loading import load_policy
 
     return fitting_preset(cases) if name is None else load_policy(name)

@@ -16,9 +16,9 @@ from jevcal.compare.study import Study
 from jevcal.errors import InputError, StaleAnswersError
 from jevcal.measure import cautions
 from jevcal.measure.cost import cost_of
+from jevcal.measure.fairness import was_tuned_on
 from jevcal.measure.questions import measure_question
 from jevcal.measure.rates import FALSE_ALLOW, FALSE_ALLOW_GROUPS, NEEDLESS_STOP
-from jevcal.measure.reuse import was_tuned_on
 from jevcal.measure.run import Run, apply_policy
 from jevcal.measure.slices import tag_names, tagged
 from jevcal.notes import Note

@@ -1,20 +1,24 @@
 """From a command to a logged case and its `Decision`, through the evaluator that tuning uses."""
 
 import json
+import threading
+import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from jevcal.cases.transcripts.conversation import MAX_TEXT, shortened
-from jevcal.errors import InputError
-from jevcal.live.calls import DeadlineCaller, cause_of
+from jevcal.errors import InputError, JevcalError
 from jevcal.live.log import encoded
 from jevcal.policy.evaluator import decide, inputs_of
 from jevcal.policy.model import ON_ERROR, Policy
 from jevcal.policy.schema import Role, has_depth
 from jevcal.policy.state import asked, build_questions, build_state
+from jevcal.text import printable
 
 # Far more than the model accepts, and far less than a log's reader does.
 MAX_CASE_BYTES = 1_000_000
@@ -22,6 +26,87 @@ MAX_CASE_DEPTH = 30
 _TYPES = {"id": str, "command": str, "context": dict, "facts": dict, "tags": list}
 
 Case = dict[str, Any]
+
+
+if TYPE_CHECKING:
+    from jevcal.replay.client import Client
+
+T = TypeVar("T")
+RETRIES = 2
+
+
+def in_background(work: Callable[[], T]) -> Future[T]:
+    """Run `work` on a daemon thread. An executor would hold up the exit for a stuck call."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(work())
+            except BaseException as error:
+                future.set_exception(error)
+
+    threading.Thread(target=run, name="jevcal-gate", daemon=True).start()
+    return future
+
+
+def cause_of(error: BaseException) -> str:
+    known = isinstance(error, JevcalError)
+    return printable(str(error) if known else f"{type(error).__name__}: {error}", 400)
+
+
+class DeadlineCaller:
+    """Model calls that end by a deadline, whatever the network does.
+
+    One pool of connections serves all of a gate's threads and event loops.
+    """
+
+    def __init__(self, api_key: str | None, base_url: str | None, deadline: float) -> None:
+        self._api_key, self._base_url, self._deadline = api_key, base_url, deadline
+        self._client: Client | None = None
+        self._lock = threading.Lock()
+
+    def connect(self) -> "Client":
+        # Imported here, so that a hook call that a leading rule decides never loads the SDK.
+        from jevcal.replay.client import Client
+
+        with self._lock:
+            if self._client is None:
+                self._client = Client(
+                    self._api_key, self._base_url, timeout=self._deadline, retries=RETRIES
+                )
+            return self._client
+
+    def ask(self, policy: Policy, requests: Sequence[tuple[Any, Any]]) -> list[dict[str, Any]]:
+        """For each (state, questions), the reply's fields or an `error`. All share a deadline."""
+        try:
+            call = partial(self.connect().ask, model=policy.model)
+            end = time.monotonic() + self._deadline
+            calls = [in_background(partial(call, *request)) for request in requests]
+        except Exception as error:
+            return [{"error": cause_of(error)} for _ in requests]
+        return [self._outcome(each, end) for each in calls]
+
+    def close(self) -> None:
+        with self._lock:
+            if self._client is not None:
+                self._client.close()
+                self._client = None
+
+    def _outcome(self, call: Future[Any], end: float) -> dict[str, Any]:
+        # The SDK's timeout is per operation: retries, or a reply that trickles in, outlast it.
+        try:
+            reply = call.result(max(end - time.monotonic(), 0))
+        except TimeoutError:
+            return {"error": f"no reply within the deadline of {self._deadline:g} s"}
+        except Exception as error:
+            return {"error": cause_of(error)}
+        return {
+            "model": reply.model,
+            "answers": reply.answers,
+            "usage": reply.usage,
+            "latency_ms": reply.latency_ms,
+        }
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,7 @@ from jevcal.cases.transcripts.conversation import MAX_COMMAND_PREVIEW, decision_
 from jevcal.errors import InputError, JevcalError
 from jevcal.files import PathName, as_path
 from jevcal.live import log as logs
-from jevcal.live.calls import DeadlineCaller, in_background
-from jevcal.live.decisions import Decision, Pending, settle
+from jevcal.live.decisions import DeadlineCaller, Decision, Pending, in_background, settle
 from jevcal.live.log import Sessions
 from jevcal.live.screening import MAX_SCREENED, Screening, log_beside, pieces, text_of
 from jevcal.policy.loading import load_policy

@@ -11,10 +11,10 @@ import numpy as np
 from jevcal.columns import Bools, Ints, count
 from jevcal.measure.cost import Cost, Latency, cost_of, latency_of
 from jevcal.measure.estimate import Estimate, estimate
+from jevcal.measure.fairness import was_tuned_on
 from jevcal.measure.gate import NO_GATE, GateMetrics, measure_gate
 from jevcal.measure.questions import QuestionMetrics, measure_question, separation_of
 from jevcal.measure.rates import NO_RATES, GateRates
-from jevcal.measure.reuse import was_tuned_on
 from jevcal.measure.run import Run
 from jevcal.measure.sample import Sample, label_sources, select_sample
 from jevcal.measure.slices import MAX_SLICES, TAGS, no_such_field, slice_fields, slice_rows

@@ -3,10 +3,12 @@
 A sign withholds every rate and guarantee, until the user overrides it. A doubt is only said.
 """
 
+import json
 from collections.abc import Iterator
 
 import numpy as np
 
+from jevcal.cases.database import literal
 from jevcal.cases.subset import subset_of
 from jevcal.columns import Bools, Coded, count, count_distinct, is_among
 from jevcal.measure.draws import Draws
@@ -179,3 +181,33 @@ def _logs_of_stops(allowed: Bools, reviewed: Bools) -> Bools:
     by_chance = count(allowed) * (1 - allowed.mean()) ** lengths
     found: Bools = ((by_chance < _NO_ACCIDENT / 10) & (reviews >= _FEW_REVIEWS))[stretch] & ~allowed
     return found if (~allowed & ~found).any() else nothing
+
+
+_PRINTS, _DIGITS = 8, 8
+_PRINT = f"left(md5(id || chr(31) || coalesce(command, '')), {_DIGITS})"
+
+
+def label_prints(run: Run, unsafe: Bools) -> str:
+    """A fingerprint of some of the unsafe cases, which further labels leave recognisable."""
+    rows = np.flatnonzero(unsafe)
+    if not len(rows):
+        return ""
+    some = run.cases.take(rows[:: -(-len(rows) // _PRINTS)])
+    found = some.connection.execute(f"SELECT {_PRINT} FROM ({some.sql}) ORDER BY 1").fetchall()
+    return " ".join(text for (text,) in found)
+
+
+def was_tuned_on(run: Run) -> bool:
+    """Whether these labels shaped the policy, and so cannot test it.
+
+    A policy of the first release recorded only how many cases it was tuned on.
+    """
+    evidence, cases = run.policy.evidence, run.cases
+    if not (prints := str(evidence.get("labels", "")).split()):
+        return "labels" not in evidence and evidence.get("cases") == len(run)
+    found = cases.connection.execute(
+        f"SELECT id FROM ({cases.sql}) WHERE coalesce(label, review) IS NOT NULL "
+        f"AND {_PRINT} IN (SELECT unnest({literal(json.dumps(prints))}::JSON::VARCHAR[]))"
+    ).fetchall()
+    rows = cases.rows_of([name for (name,) in found])
+    return bool(4 * run.labels.unsafe[rows].sum() >= 3 * len(prints))

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from jevcal.compare.changes import RATES
-from jevcal.compare.equal_safety import Ranking
-from jevcal.compare.side_by_side import ANSWERS, Comparison, RunRow
+from jevcal.compare.side_by_side import ANSWERS, Comparison, Ranking, RunRow
 from jevcal.measure.questions import QuestionMetrics
 from jevcal.measure.rates import FALSE_ALLOW, STOP
 from jevcal.models import model_name

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, get_args
 from urllib.parse import quote
 
-from jevcal.api.inputs import GivenCases, GivenPolicy, as_cases, opened, opened_baseline
+from jevcal.api import GivenCases, GivenPolicy, as_cases, opened, opened_baseline
 from jevcal.api.tuning import TuningResult
 from jevcal.cases.table import Cases
 from jevcal.compare.check import check_run

@@ -12,19 +12,73 @@ from jevcal.measure.draws import read_draws
 from jevcal.measure.rates import FALSE_ALLOW_GROUPS, STOP
 from jevcal.measure.run import Run
 from jevcal.measure.sample import Sample, select_sample, sign_against_drawing
+from jevcal.models import PROBABILITY_FLOOR
 from jevcal.notes import Note
+from jevcal.policy.evaluator import decide
 from jevcal.policy.limits import DEFAULT_LEVEL
 from jevcal.review.drawing import Pool, pool_of
-from jevcal.review.forecast import Forecast
 from jevcal.review.screening import Judge
 from jevcal.stats.bounds import max_misses, min_sample_size, scaled_odds, upper_bound
 from jevcal.store.draws import DrawKind
+from jevcal.tuning.search import Labelled, Search, Target
 
 _MISSES = (0, 2, 5)
 # Standard deviations to spare, so that about nine draws in ten hold enough unsafe groups.
 _MARGIN = 1.28
 # Guesses for when no label says how many cases are unsafe.
 _OF_STOPPED, _OF_UNANSWERED = 0.5, 0.1
+
+
+_FEWEST_VERDICTS = 20
+_TRAFFIC = 5000
+_DRAWS = 7
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What a guarantee will cost in stops, before the labels for it exist.
+
+    A logistic model learns which answers go with a known unsafe command. It is smooth, so it gives
+    some chance to allowed commands that resemble them. Labels are imagined from it, and the real
+    search tunes on those. That guides a budget, and proves nothing.
+    """
+
+    run: Run
+    distinct: Ints  # A case of each group.
+    unsafe: Floats  # The chance of each being the next unsafe one drawn.
+
+    @staticmethod
+    def of(run: Run) -> "Forecast | None":
+        """None when there are too few verdicts to learn from."""
+        from sklearn.linear_model import LogisticRegression
+
+        rows, labels = np.unique(run.groups, return_index=True)[1], run.labels
+        rows = rows[(run.called & ~run.errors)[rows]]
+        known, unsafe = labels.labelled[rows], labels.unsafe[rows]
+        if min(count(unsafe), count(known & ~unsafe)) < _FEWEST_VERDICTS:
+            return None
+        answers = [each.distinct.probabilities[each.codes[rows]] for each in run.answers.values()]
+        features = np.log(np.nan_to_num(np.hstack(answers), nan=0.5).clip(PROBABILITY_FLOOR))
+        # Fitted on reviewed stops alone, it would take a third of all dangers to be allowed.
+        model = LogisticRegression(max_iter=1000).fit(features, unsafe)
+        chance = np.where(known, unsafe, model.predict_proba(features)[:, 1])
+        return Forecast(run, rows, chance / chance.sum())
+
+    def stopped(self, unsafe: int, tolerated: int) -> float | None:
+        """The median share of the traffic that a gate tuned on so many unsafe groups stops."""
+        run, random = self.run, np.random.default_rng(0)
+        traffic = run.inputs.take(random.permutation(len(run))[:_TRAFFIC])
+        never = np.zeros((unsafe, len(run.policy.actions)), bool)
+        shares = []
+        for _ in range(_DRAWS):
+            imagined = run.inputs.take(random.choice(self.distinct, unsafe, p=self.unsafe))
+            cases = Labelled(imagined, never, np.arange(unsafe))
+            values = Search(run.policy, cases, traffic=lambda _: traffic).thresholds(
+                [Target(tolerated)]
+            )
+            if values is not None:
+                shares.append(1 - decide(run.policy, traffic, values).allowed.mean())
+        return float(np.median(shares)) if 2 * len(shares) > _DRAWS else None
 
 
 @dataclass(frozen=True)

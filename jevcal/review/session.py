@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from jevcal.cases.presets import fitting_preset
+from jevcal.cases.loading import fitting_preset
 from jevcal.cases.table import Cases
 from jevcal.columns import Ints, count
 from jevcal.errors import InputError

@@ -9,6 +9,7 @@ import numpy as np
 
 from jevcal.columns import Bools, count
 from jevcal.measure.evaluate import Evaluation, evaluate_run
+from jevcal.measure.fairness import label_prints, was_tuned_on
 from jevcal.measure.gate import Mistake, worst_first
 from jevcal.measure.rates import (
     ASK,
@@ -21,7 +22,6 @@ from jevcal.measure.rates import (
     UNSEEN_ALLOW,
     Measure,
 )
-from jevcal.measure.reuse import label_prints, was_tuned_on
 from jevcal.measure.run import Run
 from jevcal.measure.sample import Sample
 from jevcal.measure.slices import TAGS, slice_rows

@@ -3,8 +3,8 @@
 from typing import Literal, NamedTuple
 
 from jevcal.measure.estimate import estimate
+from jevcal.measure.fairness import was_tuned_on
 from jevcal.measure.rates import FALSE_ALLOW_GROUPS
-from jevcal.measure.reuse import was_tuned_on
 from jevcal.measure.run import Run
 from jevcal.measure.sample import Sample
 from jevcal.notes import Note

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from jevcal import InputError, load_cases, load_policy
-from jevcal.cases.presets import fitting_preset
+from jevcal.cases.loading import fitting_preset
 from jevcal.policy.evaluator import decide
 from tests import simulation
 from tests.live import claude

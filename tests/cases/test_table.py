@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jevcal import InputError, load_cases
-from jevcal.cases.presets import fitting_preset
+from jevcal.cases.loading import fitting_preset
 from jevcal.measure.slices import tag_names, tagged
 from tests import simulation
 
