@@ -19,3 +19,8 @@ def public(kind, folder=SOURCE):
 def test_no_two_classes_share_a_name():
     uses = Counter(node.name for node in public(ast.ClassDef))
     assert [name for name, times in uses.items() if times > 1] == []
+
+
+def test_every_statistical_function_has_a_worked_example():
+    functions = public(ast.FunctionDef, SOURCE / "stats")
+    assert [each.name for each in functions if ">>>" not in (ast.get_docstring(each) or "")] == []

@@ -117,7 +117,11 @@ def upper_bound(count: int, total: int, level: float = DEFAULT_LEVEL) -> float:
 
 
 def lower_bound(count: int, total: int, level: float = DEFAULT_LEVEL) -> float:
-    """The rate at which `count` or more of `total` has probability 1 - `level`."""
+    """The rate at which `count` or more of `total` has probability 1 - `level`.
+
+    >>> round(lower_bound(2, 2, 0.75), 6)  # 0.5 * 0.5 = 1 - 0.75
+    0.5
+    """
     return 1 - upper_bound(total - count, total, level)
 
 

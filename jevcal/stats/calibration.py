@@ -119,6 +119,8 @@ def bin_of(probabilities: Floats, bins: int) -> Ints:
 def ece(seen: Tally, bins: int = DEFAULT_BINS) -> float:
     """Expected calibration error: the sum over equal-width bins of |sum(p) - hits|, over n.
 
+    This is the binned estimate of Naeini, Cooper and Hauskrecht (2015).
+
     >>> ece(tally([0.9, 0.9], [True, False], weights=[900, 100]))
     0.0
     """
@@ -127,7 +129,13 @@ def ece(seen: Tally, bins: int = DEFAULT_BINS) -> float:
 
 
 def ece_noise(seen: Tally, bins: int = DEFAULT_BINS) -> Noise:
-    """Draw outcomes from the probabilities themselves. The seed is fixed, so results repeat."""
+    """Draw outcomes from the probabilities themselves. The seed is fixed, so results repeat.
+
+    One answer of 0.5 is off by a half, whatever happens:
+
+    >>> ece_noise(tally([0.5], [True]))
+    Noise(floor=0.5, ceiling=0.5)
+    """
     # Finer probabilities than two decimals are pooled within their bin, to bound the work.
     cell = bin_of(seen.values, bins) * 101 + np.rint(seen.values * 100).astype(int)
     cells, codes = np.unique(cell, return_inverse=True)
@@ -144,7 +152,12 @@ def ece_noise(seen: Tally, bins: int = DEFAULT_BINS) -> Noise:
 
 
 def reliability(seen: Tally, bins: int = DEFAULT_BINS, level: float = DEFAULT_LEVEL) -> list[Bin]:
-    """The bins that hold a case."""
+    """The bins that hold a case: the share that came true, with its Clopper-Pearson interval.
+
+    >>> [only] = reliability(tally([0.85] * 10, [True, False] * 5))
+    >>> only.predicted, only.observed, round(only.lower, 4), round(only.upper, 4)
+    (0.85, 0.5, 0.1871, 0.8129)
+    """
     place = bin_of(seen.values, bins)
     columns = (seen.counts, seen.hits, seen.values * seen.counts)
     sums = [*(_sums(place, column) for column in columns), seen.independent(place)]
@@ -171,7 +184,11 @@ def _interval(hits: float, total: int, level: float) -> tuple[float, float]:
 
 
 def brier(seen: Tally) -> float:
-    """The mean of (p - outcome)²."""
+    """The mean of (p - outcome)² (Brier, 1950).
+
+    >>> brier(tally([0.5, 1.0], [True, False]))  # (0.25 + 1) / 2
+    0.625
+    """
     misses = seen.counts - seen.hits
     return float(seen.hits @ (1 - seen.values) ** 2 + misses @ seen.values**2) / seen.total
 
@@ -220,7 +237,6 @@ def isotonic(seen: Tally) -> Isotonic:
     This is the CORP curve of Dimitriadis, Gneiting and Jordan (2021), "Stable reliability diagrams
     for probabilistic classifiers". It needs no bins, and splits the Brier score.
 
-    >>> from jevcal.stats.calibration import tally
     >>> [step.observed for step in isotonic(tally([0.1, 0.2, 0.3, 0.4], [0, 1, 0, 1])).steps]
     [0.0, 0.5, 1.0]
     """

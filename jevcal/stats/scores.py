@@ -48,7 +48,8 @@ def ranked_probability_score(
 ) -> float:
     """The mean squared error of the cumulative probabilities over the steps between levels.
 
-    Unlike the Brier score, it charges a near miss less than a far one. It runs from 0 to 1.
+    Unlike the Brier score, it charges a near miss less than a far one (Epstein, 1969). It runs
+    from 0 to 1.
 
     >>> ranked_probability_score(np.array([[0.0, 1.0, 0.0]]), np.array([0]))
     0.5
@@ -59,6 +60,11 @@ def ranked_probability_score(
 
 
 def mean_absolute_error(scores: Floats, truth: Ints, weights: Floats | None = None) -> float:
+    """The mean of |score - truth|, in levels.
+
+    >>> mean_absolute_error(np.array([1.5, 3.0]), np.array([1, 1]))
+    1.25
+    """
     return float(np.average(np.abs(scores - truth), weights=weights))
 
 
