@@ -80,7 +80,9 @@ def steps(result: Mistakes, given: Given, written: Path | None) -> list[Block]:
     found = []
     if result.allow_rules and not written:
         found.append(("Add the allow rules", given.line("mistakes", o="with-rules.toml")))
-    if "reword" in advice and all(each.wording for each in result.run.policy.questions.values()):
+    # A porteiro log has lost the user's prompts, so replaying it would test no wording fairly.
+    worded = all(each.wording for each in result.run.policy.questions.values())
+    if "reword" in advice and worded and result.run.cases.preset != "porteiro":
         if not result.run.policy.path:
             start = command_line("init", preset=result.run.policy.name, o=policy)
             found.append(("Get a policy to edit", start))

@@ -93,6 +93,8 @@ def plan_next(plan: "LabelPlan", given: Given, dataset: str | None, **flags: obj
     least, level = plan.options[0], None if plan.level == DEFAULT_LEVEL else plan.level
     limit = None if plan.limit == DEFAULT_LIMIT else exact(plan.limit)
     if not least.missing and not plan.purchases:
+        if not plan.answered:
+            return [given.line("replay", policy=given.policy or "command-gate", dry_run=True)]
         return [given.line("tune", max_false_allow=exact(plan.limit), level=level)]
     if plan.obstacle or (least.draw is None and not plan.purchases):
         return []

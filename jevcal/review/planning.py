@@ -126,6 +126,7 @@ class LabelPlan:
     blind_spot: float
     obstacle: Note | None  # Why no draw from these cases would be a sample.
     unfinished: list[str]
+    answered: bool  # Cases can be labelled before any model has answered them.
 
     @property
     def audit(self) -> int:
@@ -220,6 +221,7 @@ def plan(
         blind_spot=blind_spot,
         obstacle=obstacle,
         unfinished=[each.name for each in begun if each.missing(run.labels)],
+        answered=bool(run.cases.questions),
     )
 
 

@@ -244,3 +244,9 @@ def test_mentions_git_is_a_weak_lead_on_real_traffic(cli, public_data):
     result = cli("mistakes", folder / "cases.jsonl", "-p", folder / "policy.toml", "--json").json
     [found] = result["unread_answers"]
     assert (found["question"], found["caught"], found["may_be_chance"]) == ("mentions_git", 5, True)
+
+
+def test_a_new_wording_is_suggested_only_for_a_log_that_can_be_replayed(cli, write_cases):
+    log = simulation.log("sharp", 500, labels="reviews")
+    assert "jevcal replay" in cli("mistakes", write_cases(log)).out
+    assert "jevcal replay" not in cli("mistakes", write_cases(map(simulation.as_porteiro, log))).out

@@ -55,3 +55,9 @@ def test_a_log_of_stops_alone_cannot_be_sampled(cli, write_cases):
     for command in (["plan"], ["draw", "--size", 9], ["draw", "--kind", "audit"]):
         result = cli("review", *command, path)
         assert (result.code, "holds no allowed command" in result.out + result.err) == (3, True)
+
+
+def test_labels_enough_but_no_answers_lead_to_a_replay_that_runs(cli):
+    [step] = cli("review", "plan", "builtin:commands", "--json").json["next"]
+    assert step == "jevcal replay builtin:commands --policy command-gate --dry-run"
+    assert cli(*step.split()[1:]).code == 0
