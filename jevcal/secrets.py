@@ -9,6 +9,7 @@ import base64
 import hashlib
 import re
 from collections.abc import Iterator, Mapping
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -103,7 +104,6 @@ _TOKEN = re.compile(
 # Agents' call ids are as random as keys, and people need them to find a case.
 _CALL_ID = re.compile(r"(?:toolu|tooluse|call|msg|req|resp|chatcmpl)[_-]")
 _LONG_WORD = re.compile(r"[\w+-]{20,}(?:/[\w+-]*)*=*", re.ASCII)
-_PATTERNS = (*map(re.compile, _PLACES), _TOKEN)
 _SECRET_KEY = re.compile(rf"(?i)(?:{_NAME}|authorization)$")
 # A variable, a path or a switch stands where a secret could, and tells what the command does.
 _NOT_A_SECRET = re.compile(
@@ -216,12 +216,18 @@ def _is_random(word: str) -> bool:
     return not re.fullmatch(rb"(?s)[ -~\s\0]*|\x1f\x8b.*", decoded)
 
 
+@cache
+def _patterns() -> tuple[re.Pattern[str], ...]:
+    """Compiled on first use, as most commands never mask anything."""
+    return (*map(re.compile, _PLACES), _TOKEN)
+
+
 def _spans(text: str, if_random: bool = True) -> Iterator[tuple[int, int]]:
     """Where the secrets are, in order, with overlapping finds joined."""
     clue = _CLUE.search(text.lower())
     found = [
         match.span(match.lastgroup or 0)
-        for pattern in (_PATTERNS if clue else [_TOKEN])
+        for pattern in (_patterns() if clue else [_TOKEN])
         for match in pattern.finditer(text)
     ]
     found += _whole_quotes(text) if clue else ()

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,10 +25,12 @@ from jevcal.columns import Bools, Coded, Floats, Ints, count, count_distinct
 from jevcal.errors import InputError
 from jevcal.files import open_output, replacing
 from jevcal.models import DEFAULT_BLIND_SPOT
-from jevcal.policy.evaluator import Inputs, answers_for
+from jevcal.policy.answers import Answers, read_answers, with_options
+from jevcal.policy.evaluator import Inputs, as_corrected
 from jevcal.policy.limits import parse_part
 from jevcal.policy.model import Policy
 from jevcal.policy.nodes import facts_in
+from jevcal.policy.questions import Question
 from jevcal.spelling import find_word
 from jevcal.text import counted, quoted
 
@@ -97,6 +100,7 @@ class Cases:
         self.answers_sql: str | None = None
         self._columns: dict[str, Coded[Any]] = {}
         self._answers: dict[str, Coded[Any]] = {}
+        self._validated: dict[tuple[str, str, tuple[str, ...]], Answers] = {}
 
     def __len__(self) -> int:
         return len(self._positions)
@@ -185,6 +189,18 @@ class Cases:
             self._read_answers(self.questions[first : first + _QUESTIONS_AT_ONCE])
         return self._answers[name]
 
+    def validated(self, question: Question) -> Answers:
+        """Policies that ask alike share the work, as a baseline and its candidate do."""
+        recorded = self.answers(question.id)
+        question = with_options(question, recorded)
+        if question.shared is not None:
+            offered = self.column(question.options_from) if question.options_from else None
+            return read_answers(question, recorded, offered)
+        key = question.id, question.type, question.options
+        if key not in self._validated:
+            self._validated[key] = read_answers(question, recorded)
+        return replace(self._validated[key], question=question)
+
     def inputs(self, policy: Policy) -> Inputs:
         """All that the policy's gate can see of these cases."""
 
@@ -197,8 +213,8 @@ class Cases:
         else:
             facts = Coded.constant({}, len(self))
         answers = {
-            name: answers_for(policy, name, self.answers(name), self.column)
-            for name in policy.questions
+            name: as_corrected(policy, self.validated(question))
+            for name, question in policy.questions.items()
         }
         return Inputs(answers, self.present("error"), facts, command_matches)
 

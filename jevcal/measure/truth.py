@@ -11,7 +11,7 @@ from jevcal.cases.table import Cases
 from jevcal.columns import Bools, Coded, Ints
 from jevcal.measure.labels import Labels, refuse_or_skip
 from jevcal.notes import Note
-from jevcal.policy.answers import Answers, read_answers
+from jevcal.policy.answers import Answers
 from jevcal.policy.evaluator import Decisions
 from jevcal.policy.questions import MAX_OPTIONS, NOUL_OPTIONS, Question, QuestionType
 from jevcal.spelling import as_boolean, as_number, find_word, folded
@@ -121,10 +121,9 @@ def inferred_answers(cases: Cases) -> dict[str, Answers]:
     """Every question's answers when there is no policy: the answers give types and options."""
     read = {}
     for name in cases.questions:
-        recorded = cases.answers(name)
-        kind = _commonest_type(recorded)
+        kind = _commonest_type(cases.answers(name))
         options = NOUL_OPTIONS if kind == "noul" else ()
-        read[name] = with_unchosen(cases, read_answers(Question(name, kind, options), recorded))
+        read[name] = with_unchosen(cases, cases.validated(Question(name, kind, options)))
     return read
 
 
@@ -160,8 +159,10 @@ def _type_of(answer: Any) -> QuestionType:
     if not isinstance(answer, dict):
         return "noul"
     stated = answer.get("type")
+    if stated and stated not in _TYPES:
+        stated = folded(str(stated))
     for kind in _TYPES:
-        if stated == kind or (stated and folded(str(stated)) == kind):
+        if stated == kind:
             return kind
     for kind in _TYPES:
         if answer.get(kind) is not None:

@@ -122,16 +122,22 @@ def read_answers(
 
     `offered` is each case's value of the question's `options_from`.
     """
-    if not question.options and question.shared is None:
-        seen = options_seen(question.type, recorded.values)
-        # More options than one request can hold: they must differ by case.
-        too_many = len(seen) > MAX_OPTIONS
-        question = replace(question, shared=()) if too_many else replace(question, options=seen)
+    question = with_options(question, recorded)
     if question.shared is not None:
         return _read_by_case(question, recorded, offered)
     index = {option: position for position, option in enumerate(question.options)}
     distinct = _read_all(question, recorded.values, repeat(index), len(index))
     return Answers(question, distinct, recorded.codes)
+
+
+def with_options(question: Question, recorded: Coded[Any]) -> Question:
+    """A question that lists no options takes those of its answers."""
+    if question.options or question.shared is not None:
+        return question
+    seen = options_seen(question.type, recorded.values)
+    # More options than one request can hold: they must differ by case.
+    too_many = len(seen) > MAX_OPTIONS
+    return replace(question, shared=()) if too_many else replace(question, options=seen)
 
 
 def _read_by_case(question: Question, recorded: Coded[Any], offered: Coded[Any] | None) -> Answers:

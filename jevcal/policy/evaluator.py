@@ -186,8 +186,11 @@ def answers_for(
     """A question's recorded answers as the gate sees them. `column` reads a field of the cases."""
     asked = policy.questions[question]
     offered = column(asked.options_from) if column and asked.options_from else None
-    answers = read_answers(asked, recorded, offered)
-    correction = policy.corrections.get(question)
+    return as_corrected(policy, read_answers(asked, recorded, offered))
+
+
+def as_corrected(policy: Policy, answers: Answers) -> Answers:
+    correction = policy.corrections.get(answers.question.id)
     return answers if correction is None else corrected(answers, correction)
 
 

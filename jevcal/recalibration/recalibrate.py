@@ -17,7 +17,7 @@ from jevcal.measure.run import apply_policy
 from jevcal.measure.sample import select_sample, split_positions
 from jevcal.measure.truth import Truth, truth_of
 from jevcal.notes import Note
-from jevcal.policy.answers import Answers, read_answers
+from jevcal.policy.answers import Answers
 from jevcal.policy.evaluator import decide
 from jevcal.policy.evidence import spent, spent_tags
 from jevcal.policy.limits import parse_part
@@ -130,7 +130,7 @@ def fit_corrections(
     bins = parse_bins(bins)
     # The old policy's warnings may be about the very corrections that are being replaced.
     run = apply_policy(cases, replace(policy, load_warnings=()))
-    recorded = {name: read_answers(q, cases.answers(name)) for name, q in policy.questions.items()}
+    recorded = {name: cases.validated(q) for name, q in policy.questions.items()}
     sample = select_sample(run)
     gate = run.labels, run.decisions
     truths = {name: truth_of(cases, each.question, gate) for name, each in recorded.items()}
