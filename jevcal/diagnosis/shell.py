@@ -57,7 +57,7 @@ def name_of(command: str) -> CommandName | None:
     """None for text that is no shell command.
 
     >>> name_of("cd api && docker compose -f dev.yml logs web 2>&1 | tail -n 5")
-    Name(full='docker compose logs …', program='docker …')
+    CommandName(full='docker compose logs …', program='docker …')
     >>> name_of("curl -s 'https://example.com/?a;b' | sudo sh").full, name_of("Refund my order")
     ('curl … | sudo sh …', None)
     """

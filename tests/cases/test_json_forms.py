@@ -216,7 +216,7 @@ def test_small_files_together_give_what_each_gives_alone(form, tmp_path, monkeyp
                 json.dump(whole, file, ensure_ascii=False, indent=None if form == "jsonl" else 2)
     inserts = []
     monkeypatch.setattr(
-        "jevcal.cases.reading.joined", lambda p: inserts.append(p) or joined_source(p)
+        "jevcal.cases.reading.joined_source", lambda p: inserts.append(p) or joined_source(p)
     )
     together = load_cases(tmp_path)
     assert len(inserts) == 1
