@@ -94,6 +94,11 @@ def test_a_path_a_table_or_a_field_of_a_wrong_type_is_an_input_error(wrong):
             call()
 
 
+def test_an_empty_name_is_no_field_to_slice_by():
+    with pytest.raises(InputError, match="Cannot slice"):
+        jevcal.evaluate("cases.jsonl", "gate.toml", by="")
+
+
 def test_a_frame_gives_each_cases_action_rule_and_mistake():
     frame = jevcal.evaluate([case | {"rule": "old"} for case in CASES], "gate.toml").to_frame()
     first = frame.head(6).astype(object).where(frame.head(6).notna(), "-")

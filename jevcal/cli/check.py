@@ -8,7 +8,7 @@ import typer
 from jevcal import files
 from jevcal.cli import options, output, sources
 from jevcal.errors import InputError
-from jevcal.policy.limits import DEFAULT_LEVEL
+from jevcal.policy.limits import DEFAULT_LEVEL, limits_table
 from jevcal.present.steps import Given
 
 
@@ -71,7 +71,6 @@ def command(
     Example: jevcal check cases.jsonl --policy new.toml --baseline-policy gate.toml
     """
     from jevcal.api.checking import check
-    from jevcal.policy.limits import limits_table
     from jevcal.policy.loading import load_policy
     from jevcal.present import checking
 

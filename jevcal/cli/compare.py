@@ -9,7 +9,7 @@ import typer
 from jevcal import files
 from jevcal.cli import options, output, sources
 from jevcal.errors import EvidenceError, InputError
-from jevcal.policy.limits import DEFAULT_LEVEL
+from jevcal.policy.limits import DEFAULT_LEVEL, false_allow_limits
 from jevcal.present.steps import Given
 from jevcal.text import counted
 
@@ -60,7 +60,6 @@ def command(
     """
     from jevcal.cases.loading import fitting_preset
     from jevcal.compare.side_by_side import NamedRun, compare
-    from jevcal.policy.limits import false_allow_limits
     from jevcal.policy.loading import load_policy
     from jevcal.present import comparison
     from jevcal.present.document import with_warnings

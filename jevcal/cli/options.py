@@ -6,20 +6,14 @@ from typing import Annotated
 import typer
 
 from jevcal import models
+from jevcal.policy.limits import parse_level, parse_part
 from jevcal.present import steps
 
 _READING = "Reading cases"
 _TRUSTING = "What to take on trust"
 
 
-def _level(given: str) -> float:
-    from jevcal.policy.limits import parse_level
-
-    return parse_level(given)
-
-
 def _blind_spot(given: str) -> float:
-    from jevcal.policy.limits import parse_part
 
     return parse_part("The blind spot", given)
 
@@ -69,7 +63,7 @@ Database = Annotated[
 DEFAULT_DATABASE = steps.DEFAULT_DATABASE
 Level = Annotated[
     float,
-    typer.Option(parser=_level, metavar="LEVEL", help="The confidence, such as 0.95 or 95%."),
+    typer.Option(parser=parse_level, metavar="LEVEL", help="The confidence, such as 0.95 or 95%."),
 ]
 AssumeFair = Annotated[
     bool,

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from jevcal.cli import options, output, sources
-from jevcal.policy.limits import DEFAULT_LEVEL
+from jevcal.policy.limits import DEFAULT_LEVEL, false_allow_limits
 from jevcal.present.steps import Given
 from jevcal.text import counted, printable
 
@@ -75,7 +75,6 @@ def command(
 
     Example: jevcal report log.jsonl --policy gate.toml -o report.html
     """
-    from jevcal.policy.limits import false_allow_limits
     from jevcal.policy.loading import load_policy
     from jevcal.report import write
 

@@ -15,7 +15,7 @@ from jevcal.cli import import_, options, output, replay, sources
 from jevcal.cli.options import DEFAULT_DATABASE, AsJson, Database
 from jevcal.errors import EvidenceError, InputError
 from jevcal.files import read_text, refuse_overwrite
-from jevcal.policy.limits import DEFAULT_LEVEL
+from jevcal.policy.limits import DEFAULT_LEVEL, false_allow_limits
 from jevcal.present.steps import Given, command_line
 from jevcal.text import counted, exact, printable
 
@@ -556,7 +556,6 @@ def history(
 
 
 def _overall(limit: str) -> float:
-    from jevcal.policy.limits import false_allow_limits
 
     if "=" in limit:
         raise InputError("`jevcal review` plans for one overall limit, such as 5%, not a tag's.")

@@ -9,7 +9,7 @@ import typer
 from jevcal.cli import options, output, sources
 from jevcal.errors import EvidenceError
 from jevcal.models import model_name
-from jevcal.policy.limits import DEFAULT_LEVEL
+from jevcal.policy.limits import DEFAULT_LEVEL, false_allow_limits
 from jevcal.present.steps import Given
 from jevcal.text import printable
 
@@ -68,7 +68,6 @@ def command(
     Example: jevcal tune log.jsonl --policy gate.toml --max-false-allow 5% -o tuned.toml
     """
     from jevcal.api.tuning import tune
-    from jevcal.policy.limits import false_allow_limits
     from jevcal.present import tuning
     from jevcal.tuning.tune import stop_budget
 

@@ -36,10 +36,12 @@ def tag_names(cases: Cases) -> dict[str, str]:
 
 def slice_fields(by: str | Iterable[str] | None) -> list[str]:
     """One field's name, or several."""
-    fields = list(by) if isinstance(by, Iterable) and not isinstance(by, str) else [by] * bool(by)
-    if len(names := [field for field in fields if isinstance(field, str)]) < len(fields):
+    if by is None:
+        return []
+    fields = [by] if isinstance(by, str) or not isinstance(by, Iterable) else list(by)
+    if not all(isinstance(field, str) for field in fields):
         raise InputError(f"Slices are by the names of fields, such as model, not by {quoted(by)}.")
-    return names
+    return fields
 
 
 def slice_rows(cases: Cases, field: str, run: Run | None = None) -> tuple[dict[str, Ints], int]:

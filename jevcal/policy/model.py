@@ -178,11 +178,8 @@ class Policy:
         change(document)
         return self.parse(document.as_string(), self.path)
 
-    def with_tables(self, tables: Iterable[str], *, replacing: Iterable[str]) -> "Policy":
-        """A copy that ends with these tables of TOML, and lacks those that they replace."""
-        document = self.document()
-        for key in replacing:
-            document.pop(key, None)
+    def rewritten(self, document: Any, tables: Iterable[str]) -> "Policy":
+        """The policy that an edited `document` makes, with these tables of TOML at its end."""
         text = "\n".join([document.as_string().replace("\r\n", "\n").rstrip() + "\n", *tables])
         return self.parse(text.replace("\n", "\r\n") if "\r\n" in self.text else text, self.path)
 

@@ -303,7 +303,10 @@ def with_corrections(policy: Policy, corrections: Mapping[str, Correction]) -> P
         by_tag = {"spent_by_tag": spent_tags(policy)} if spent_tags(policy) else {}
         record = {"guarantee": "none", "spent": spent(policy), **by_tag}
         tables.append(tomlkit.dumps({"evidence": record}))
-    return policy.with_tables(tables, replacing=("corrections", "evidence"))
+    document = policy.document()
+    for key in ("corrections", "evidence"):
+        document.pop(key, None)
+    return policy.rewritten(document, tables)
 
 
 def _correction_table(question: str, correction: Correction) -> str:

@@ -3,7 +3,7 @@
 import ast
 import warnings
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
 
@@ -77,13 +77,15 @@ def with_ask_bands(before: Policy, after: Policy) -> tuple[Policy, tuple[Band, .
 
 def with_record(policy: Policy, model: str | None, evidence: Mapping[str, Any]) -> Policy:
     """Pin the model that answered, and replace `[evidence]`."""
-    if model and model != policy.model:
-        policy = policy.edited(lambda document: document.update(model=model))
+    document, pinned = policy.document(), replace(policy, model=model or policy.model)
+    if pinned.model != policy.model:
+        document["model"] = pinned.model
+    document.pop("evidence", None)
     table = tomlkit.table()
     table.comment("written by `jevcal tune`; it decides nothing")
-    for key, value in {**evidence, **identity(policy)}.items():
+    for key, value in {**evidence, **identity(pinned)}.items():
         table[key] = _inline(value)
-    return policy.with_tables([tomlkit.dumps({"evidence": table})], replacing=["evidence"])
+    return policy.rewritten(document, [tomlkit.dumps({"evidence": table})])
 
 
 def _others_stop_the_band(name: str, before: Policy, after: Policy) -> bool:

@@ -9,7 +9,7 @@ import pytest
 import jevcal
 from jevcal.policy.loading import parse_policy, preset_text
 from jevcal.tuning import sweeps
-from jevcal.tuning.ladders import position_of
+from jevcal.tuning.ladders import position_of, shown
 from tests import simulation
 
 ONE_RULE = """\
@@ -263,6 +263,7 @@ def test_a_sweep_passes_through_the_evaluation(log):
         values = sweeps.sweep_values(gate, name)
         curve = sweeps.sweep(gate, run.inputs, run.labels.acceptable, name, values)
         at = position_of(value, values)
+        assert shown(values[at]) == tuned.thresholds[name]
         assert curve.false_allows[at] == tuned.suggested.rates.false_allow.count
         assert curve.needless_stops[at] == tuned.suggested.rates.needless_stop.count
 

@@ -38,10 +38,8 @@ _MAY_MATTER = re.compile(rb'r(ole"\s*:\s*"user"|olled_back"|s\\")')
 _IDE_REQUEST = "## My request for Codex:"
 # Matched at the start, where a command's own output never is.
 _OUTCOMES = (
-    (
-        re.compile(r"Wall time:.*\naborted by user"),
-        CallOutcome(),
-    ),  # At its prompt, or while it ran.
+    # At its prompt, or while it ran.
+    (re.compile(r"Wall time:.*\naborted by user"), CallOutcome()),
     (re.compile(r"Chunk ID:|Exit code:|Wall time:|\{\s*\"output\""), RAN),
     (re.compile(r"(exec command )?rejected by user\Z|[^\n]*Rejected\W+rejected by user\W"), DENIED),
     (re.compile(r"(Command|Tool call) blocked by |[^\n]*\b[Rr]ejected\b"), REFUSED),
