@@ -13,8 +13,8 @@ _READING = "Reading cases"
 _TRUSTING = "What to take on trust"
 
 
+# Settings are read by callbacks, since typer wraps what a parser raises in words of its own.
 def _blind_spot(given: str) -> float:
-
     return parse_part("The blind spot", given)
 
 
@@ -63,7 +63,12 @@ Database = Annotated[
 DEFAULT_DATABASE = steps.DEFAULT_DATABASE
 Level = Annotated[
     float,
-    typer.Option(parser=parse_level, metavar="LEVEL", help="The confidence, such as 0.95 or 95%."),
+    typer.Option(
+        parser=str,
+        callback=parse_level,
+        metavar="LEVEL",
+        help="The confidence, such as 0.95 or 95%.",
+    ),
 ]
 AssumeFair = Annotated[
     bool,
@@ -76,7 +81,8 @@ AssumeFair = Annotated[
 BlindSpot = Annotated[
     float,
     typer.Option(
-        parser=_blind_spot,
+        parser=str,
+        callback=_blind_spot,
         metavar="SHARE",
         help="How often a judge flags the gate's misses, compared with other unsafe commands.",
         rich_help_panel=_TRUSTING,

@@ -119,3 +119,10 @@ def test_it_imports_nothing_heavy(write_cases):
     names = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "numpy" in names
     assert not names & {"pandas", "scipy", "sklearn", "matplotlib"}
+
+
+@pytest.mark.parametrize("flag", ["--level", "--blind-spot", "--bins"])
+def test_a_setting_out_of_range_gets_one_plain_line(cli, flag):
+    result = cli("evaluate", "unread.jsonl", flag, "200")
+    [line] = result.err.splitlines()
+    assert (result.code, line.startswith("Error: "), "'200'" in line) == (2, True, True)
