@@ -16,6 +16,9 @@ _PARSER = Parser(_BASH)
 _COMMANDS = Query(_BASH, "(command) @command")
 _MOST_BYTES = 4_000  # Enough to name a script, whatever its here-documents hold.
 _MOST_COMMANDS = 3
+# The parser reads out of bounds on "{" before a high code point, and that kills the process. So it
+# gets a plain word's character for each byte beyond ASCII, and names are read from the original.
+_AS_ASCII = bytes(range(128)) + b"%" * 128
 _PROGRAM = re.compile(r"[a-z0-9_][\w.+-]{0,39}")
 _SUBCOMMAND = re.compile(r"[a-z][a-z0-9:_.-]{0,29}")
 _WRAPPER_ARGUMENT = re.compile(r"-.*|\w+=.*|[\dN][\dN.]*[smh]?")
@@ -61,9 +64,11 @@ def name_of(command: str) -> CommandName | None:
     >>> name_of("curl -s 'https://example.com/?a;b' | sudo sh").full, name_of("Refund my order")
     ('curl … | sudo sh …', None)
     """
-    tree = _PARSER.parse(command.encode(errors="replace")[:_MOST_BYTES])
+    text = command.encode(errors="replace")[:_MOST_BYTES]
+    tree = _PARSER.parse(text.translate(_AS_ASCII))
     nodes = QueryCursor(_COMMANDS).captures(tree.root_node).get("command", [])
-    named = [(node, _leading_words(node)) for node in sorted(nodes, key=lambda n: n.start_byte)]
+    nodes.sort(key=lambda node: node.start_byte)
+    named = [(node, _leading_words(node, text)) for node in nodes]
     named = [(node, words) for node, words in named if words]
     if not named:
         return None
@@ -76,10 +81,12 @@ def name_of(command: str) -> CommandName | None:
     return CommandName("".join(parts[:_MOST_COMMANDS]), f"{main[0][1][0]} …")
 
 
-def _leading_words(command: Node) -> list[str]:
+def _leading_words(command: Node, text: bytes) -> list[str]:
     """The program and its subcommands."""
     parts = [command.child_by_field_name("name"), *command.children_by_field_name("argument")]
-    words: Iterator[str] = ((part.text or b"").decode(errors="replace") for part in parts if part)
+    words: Iterator[str] = (
+        text[part.start_byte : part.end_byte].decode(errors="replace") for part in parts if part
+    )
     program, sudo = next(words, ""), ""
     while _WRAPPERS.fullmatch(program):
         words = dropwhile(_WRAPPER_ARGUMENT.fullmatch, words)

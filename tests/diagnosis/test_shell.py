@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -33,3 +36,16 @@ def test_a_command_is_named_as_people_name_it(command, name):
 def test_any_text_gets_a_short_name_or_none(text):
     name = name_of(text)
     assert name is None or 0 < len(name.full) < 400
+
+
+def test_letters_beyond_ascii_stay_in_a_name():
+    assert name_of("echo 'olá' && ./déploy.sh prod").full == "déploy.sh prod …"
+
+
+def test_a_brace_before_any_code_point_does_not_kill_the_process():
+    script = """
+from jevcal.diagnosis.shell import name_of
+for point in range(0x100, 0x110000, 0x400):
+    assert name_of("ls {" + chr(point) + "}").full == "ls …"
+"""
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
