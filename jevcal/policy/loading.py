@@ -183,6 +183,8 @@ def parse_policy(text: str, path: Path | None) -> Policy:
     file = validated(PolicyFile, content)
     if not 0 < len(file.actions) <= MAX_OPTIONS:
         raise InputError(f"[actions] must list from 1 to {MAX_OPTIONS} actions.")
+    if file.backend != "typesafe" and not file.model:
+        raise InputError(f"the back end {file.backend} has no default model. Set model.")
     check_count("thresholds", len(file.thresholds), MAX_THRESHOLDS)
     questions = read_questions(file, path)
     for name in (*file.thresholds, *questions):
@@ -201,7 +203,9 @@ def parse_policy(text: str, path: Path | None) -> Policy:
     on_error = _on_error(file)
     return Policy(
         name=file.name or (path.stem if path else "policy"),
+        backend=file.backend,
         model=file.model,
+        redact=file.redact,
         actions=file.actions,
         questions=questions,
         thresholds=thresholds,

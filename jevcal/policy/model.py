@@ -17,7 +17,7 @@ from jevcal.errors import InputError
 from jevcal.files import as_path, write_text
 from jevcal.policy.nodes import Compare, Condition, answers_in, comparisons_in, thresholds_in
 from jevcal.policy.questions import Question
-from jevcal.policy.schema import Correction, Costs, Limits, Role, StateTable
+from jevcal.policy.schema import Backend, Correction, Costs, Limits, Role, StateTable
 from jevcal.text import listed, printable, quoted, suggestion
 
 ROLES: tuple[Role, ...] = ("allow", "ask", "block")
@@ -71,7 +71,9 @@ class Policy:
     """A gate: its questions, thresholds and rules. Get one from `load_policy`."""
 
     name: str
+    backend: Backend
     model: str | None
+    redact: bool  # Whether likely secrets are masked in requests.
     actions: Mapping[str, Role]
     questions: Mapping[str, Question]
     thresholds: Mapping[str, Threshold]

@@ -60,6 +60,7 @@ def _as_table(value: object) -> object:
 
 
 Role = Literal["allow", "ask", "block"]
+Backend = Literal["typesafe", "openai", "anthropic", "gemini", "openai-decisions"]
 Method = Literal["temperature", "sigmoid", "isotonic"]
 Real = Annotated[float, BeforeValidator(_number)]
 Share = Annotated[Real, Field(ge=0, le=1)]
@@ -191,7 +192,9 @@ class Correction(TomlTable):
 class PolicyFile(TomlTable):
     version: Annotated[int, Field(ge=1)] = POLICY_VERSION
     name: str | None = None
+    backend: Annotated[Backend, BeforeValidator(_word)] = "typesafe"
     model: str | None = None
+    redact: Annotated[bool, BeforeValidator(_boolean)] = True
     otherwise: Any
     on_error: str | None = None
     irreversible: list[str] = []

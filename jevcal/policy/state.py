@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from jevcal import secrets
 from jevcal.errors import InputError
 from jevcal.policy import placeholders
 from jevcal.policy.questions import Question, fingerprint, wording_fingerprint
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from jevcal.policy.model import Policy
 
 _MAX_LAYOUT_DEPTH = 20
+_TEXTS = ("command", "context", "state")
 
 
 def check_layout(state: StateTable) -> None:
@@ -56,6 +58,39 @@ def fields_asked(policy: "Policy") -> set[str]:
     """What the questions take from a case."""
     questions = policy.questions.values()
     return {field for each in questions for field in (*each.fields, each.options_from) if field}
+
+
+def build_request(policy: "Policy", case: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The state and the questions that any model is sent, masked unless the policy says not to.
+
+    Raises `InputError` if the case cannot fill them.
+    """
+    if not policy.redact:
+        return build_state(policy, case), build_questions(policy, case)
+    _check_option_names(policy, case)
+    hidden = masked(case, "facts")
+    return build_state(policy, hidden, secrets.mask_all), build_questions(policy, hidden)
+
+
+def masked(case: Mapping[str, Any], *more: str) -> dict[str, Any]:
+    texts = [field for field in (*_TEXTS, *more) if field in case]
+    hidden = {**case, **{field: secrets.mask_all(case[field]) for field in texts}}
+    before, after = (
+        "\n".join(placeholders.texts_in([*map(each.get, _TEXTS)])) for each in (case, hidden)
+    )
+    # A span that is cut from "password: hunter2" shows no sign of being a secret by itself.
+    for key, part in (hidden.get("context") or {}).items() if before != after else ():
+        if isinstance(part, str) and len(part) > 3 and after.count(part) < before.count(part):
+            hidden["context"][key] = secrets.MASK
+    return hidden
+
+
+def _check_option_names(policy: "Policy", case: Mapping[str, Any]) -> None:
+    """Masked, such a name would match no truth, and could match another option."""
+    for question in policy.questions.values():
+        field = question.options_from
+        if field and secrets.count(list(question.own_options(placeholders.required(case, field)))):
+            raise InputError(f"the name of an option in {field} holds a likely secret")
 
 
 def values_asked(policy: "Policy", case: Mapping[str, Any]) -> dict[str, Any]:
