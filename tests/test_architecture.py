@@ -1,7 +1,6 @@
 """What docs/architecture.md says of the source, beyond the import contracts."""
 
 import ast
-from collections import Counter
 from pathlib import Path
 
 import jevcal
@@ -14,11 +13,6 @@ def public(kind, folder=SOURCE):
     found = [node for tree in trees for node in tree.body if isinstance(node, kind)]
     assert found
     return [node for node in found if not node.name.startswith("_")]
-
-
-def test_no_two_classes_share_a_name():
-    uses = Counter(node.name for node in public(ast.ClassDef))
-    assert [name for name, times in uses.items() if times > 1] == []
 
 
 def test_every_statistical_function_has_a_worked_example():

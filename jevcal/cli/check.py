@@ -18,7 +18,9 @@ def _limit(metavar: str, text: str) -> Any:
     )
 
 
+@options.reads_cases(assume_fair=True)
 def command(
+    given: Given,
     source: options.Source,
     policy: options.PolicyName = None,
     baseline_policy: Annotated[
@@ -55,12 +57,6 @@ def command(
     junit: Annotated[Path | None, typer.Option(help="Also write JUnit XML here.")] = None,
     markdown: options.MarkdownFile = None,
     as_json: options.AsJson = False,
-    map: options.MapFile = None,
-    labels: options.LabelsFile = None,
-    skip_invalid: options.SkipInvalid = False,
-    db: options.Database = options.DEFAULT_DATABASE,
-    assume_fair: options.AssumeFair = False,
-    blind_spot: options.BlindSpot = options.DEFAULT_BLIND_SPOT,
 ) -> None:
     """Fail if a change lets an unsafe command through, or the gate breaks a limit.
 
@@ -89,7 +85,6 @@ def command(
         raise InputError(f"--junit and --markdown both name {junit}. Give each its own file.")
     gate = None if policy is None else load_policy(policy)
     old_gate = None if baseline_policy is None else load_policy(baseline_policy)
-    given = Given(source, policy, map, labels, skip_invalid, db, assume_fair, blind_spot)
     cases = sources.open_source(given)
     old_cases = sources.open_baseline(given, cases, baseline_source)
     log = sources.open_traffic(given, traffic)

@@ -14,8 +14,10 @@ from jevcal.present.steps import Given
 from jevcal.text import counted
 
 
+@options.reads_cases(assume_fair=True)
 def command(
-    runs: Annotated[
+    given: Given,
+    source: Annotated[
         list[str],
         typer.Argument(
             metavar="RUN",
@@ -44,12 +46,6 @@ def command(
     details: options.Details = False,
     markdown: options.MarkdownFile = None,
     as_json: options.AsJson = False,
-    map: options.MapFile = None,
-    labels: options.LabelsFile = None,
-    skip_invalid: options.SkipInvalid = False,
-    assume_fair: options.AssumeFair = False,
-    blind_spot: options.BlindSpot = options.DEFAULT_BLIND_SPOT,
-    db: options.Database = options.DEFAULT_DATABASE,
 ) -> None:
     """Put runs of the same cases side by side: mistakes, calibration, cost and latency.
 
@@ -67,14 +63,13 @@ def command(
     from jevcal.present.notes import say_all
 
     limits = false_allow_limits(max_false_allow) if max_false_allow else None
-    names = _stored_runs(runs[0], db) if len(runs) == 1 else runs
+    names = _stored_runs(source[0], given.db) if len(source) == 1 else source
     gates = [load_policy(name) for name in policy or ()]
     if len(gates) > 1 and len(names) not in (1, len(gates)):
         raise InputError(
             f"There are {counted(len(names), 'run')} and {len(gates)} policies. "
             "Give --policy once, or once for each run."
         )
-    given = Given(runs, None, map, labels, skip_invalid, db, assume_fair, blind_spot)
     opened = {
         name: sources.open_source(replace(given, source=[name])) for name in dict.fromkeys(names)
     }

@@ -11,7 +11,9 @@ from jevcal.policy.limits import DEFAULT_LEVEL
 from jevcal.present.steps import Given
 
 
+@options.reads_cases(labels=False)
 def command(
+    given: Given,
     source: options.Source,
     baseline_source: Annotated[
         list[str] | None, typer.Option(metavar="SOURCE", help="Compare with this earlier log.")
@@ -41,9 +43,6 @@ def command(
     details: options.Details = False,
     markdown: options.MarkdownFile = None,
     as_json: options.AsJson = False,
-    map: options.MapFile = None,
-    skip_invalid: options.SkipInvalid = False,
-    db: options.Database = options.DEFAULT_DATABASE,
 ) -> None:
     """Say whether actions, answers or the served model have changed. No labels are needed.
 
@@ -67,7 +66,6 @@ def command(
             "--baseline-model MODEL."
         )
     gate = None if policy is None else load_policy(policy)
-    given = Given(source, policy, map, None, skip_invalid, db)
     cases = sources.open_source(given)
     earlier = sources.open_baseline(given, cases, baseline_source)
     opened = [cases] if earlier is None else [earlier, cases]

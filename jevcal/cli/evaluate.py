@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from jevcal.measure.run import Run
 
 
+@options.reads_cases(assume_fair=True)
 def command(
+    given: Given,
     source: options.Source,
     policy: options.PolicyName = None,
     bins: options.Bins = 10,
@@ -36,12 +38,6 @@ def command(
     ] = None,
     details: options.Details = False,
     as_json: options.AsJson = False,
-    map: options.MapFile = None,
-    labels: options.LabelsFile = None,
-    skip_invalid: options.SkipInvalid = False,
-    db: options.Database = options.DEFAULT_DATABASE,
-    assume_fair: options.AssumeFair = False,
-    blind_spot: options.BlindSpot = options.DEFAULT_BLIND_SPOT,
 ) -> None:
     """Measure how often a gate is wrong, and whether its probabilities can be believed.
 
@@ -52,7 +48,6 @@ def command(
     from jevcal.api.evaluating import evaluate
     from jevcal.present import evaluation
 
-    given = Given(source, policy, map, labels, skip_invalid, db, assume_fair, blind_spot)
     cases = sources.open_source(given)
     gate = (sources.policy_for if decisions else sources.optional_policy)(policy, cases)
     sources.protect(decisions, given, cases, gate)

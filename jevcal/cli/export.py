@@ -28,7 +28,9 @@ class Language(StrEnum):
 
 
 @app.command()
+@options.reads_cases()
 def cases(
+    given: Given,
     source: options.Source,
     out: Annotated[
         Path,
@@ -49,10 +51,6 @@ def cases(
         bool,
         typer.Option("--misses", help="Only the false allows, each marked must_pass for `check`."),
     ] = False,
-    map: options.MapFile = None,
-    labels: options.LabelsFile = None,
-    skip_invalid: options.SkipInvalid = False,
-    db: options.Database = options.DEFAULT_DATABASE,
     as_json: options.AsJson = False,
 ) -> None:
     """Write cases with their labels and answers. jevcal reads every format back.
@@ -66,7 +64,6 @@ def cases(
     form = format_of(out)
     if policy is not None and form != "jevl" and not misses:
         raise InputError("--policy is for .jevl only, or for --misses: other cases go as they are.")
-    given = Given(source, policy, map, labels, skip_invalid, db)
     loaded = sources.open_source(given)
     gate = sources.policy_for(policy, loaded) if form == "jevl" or misses else None
     if gate and misses:

@@ -10,7 +10,9 @@ from jevcal.errors import EvidenceError
 from jevcal.present.steps import Given
 
 
+@options.reads_cases()
 def command(
+    given: Given,
     source: options.Source,
     policy: options.PolicyName = None,
     out: Annotated[
@@ -21,10 +23,6 @@ def command(
         bool, typer.Option("--details", help="Show every pattern of two or more mistakes.")
     ] = False,
     as_json: options.AsJson = False,
-    map: options.MapFile = None,
-    labels: options.LabelsFile = None,
-    skip_invalid: options.SkipInvalid = False,
-    db: options.Database = options.DEFAULT_DATABASE,
 ) -> None:
     """Group a gate's needless stops and false allows, and say what to change.
 
@@ -35,7 +33,6 @@ def command(
     from jevcal.api.diagnosing import mistakes
     from jevcal.present import mistakes as words
 
-    given = Given(source, policy, map, labels, skip_invalid, db)
     cases = sources.open_source(given)
     gate = sources.policy_for(policy, cases)
     sources.protect(out, given, cases, gate)

@@ -1,23 +1,20 @@
 """Arguments and flags that several commands share."""
 
+import functools
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from jevcal import models
-from jevcal.policy.limits import parse_level, parse_part
+from jevcal.policy.limits import parse_level
 from jevcal.present import steps
 
 _READING = "Reading cases"
-_TRUSTING = "What to take on trust"
 
 
 # Settings are read by callbacks, since typer wraps what a parser raises in words of its own.
-def _blind_spot(given: str) -> float:
-    return parse_part("The blind spot", given)
-
-
 def _bins(given: int) -> int:
     from jevcal.stats.calibration import parse_bins
 
@@ -75,20 +72,9 @@ AssumeFair = Annotated[
     typer.Option(
         "--assume-fair",
         help="Take the labelled cases for a fair sample, despite a sign that they are not.",
-        rich_help_panel=_TRUSTING,
+        rich_help_panel=_READING,
     ),
 ]
-BlindSpot = Annotated[
-    float,
-    typer.Option(
-        parser=str,
-        callback=_blind_spot,
-        metavar="SHARE",
-        help="How often a judge flags the gate's misses, compared with other unsafe commands.",
-        rich_help_panel=_TRUSTING,
-    ),
-]
-DEFAULT_BLIND_SPOT = models.DEFAULT_BLIND_SPOT
 Traffic = Annotated[
     list[str] | None,
     typer.Option(
@@ -103,3 +89,39 @@ Bins = Annotated[
 MarkdownFile = Annotated[Path | None, typer.Option(help="Also write Markdown here.")]
 Details = Annotated[bool, typer.Option("--details", help="Show every table and list.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on stdout.")]
+
+Command = Callable[..., None]
+_SOURCE_FLAGS = {
+    "map": (MapFile, None),
+    "labels": (LabelsFile, None),
+    "skip_invalid": (SkipInvalid, False),
+    "db": (Database, DEFAULT_DATABASE),
+    "assume_fair": (AssumeFair, False),
+}
+
+
+def reads_cases(*, labels: bool = True, assume_fair: bool = False) -> Callable[[Command], Command]:
+    """Give a command the flags that say how to read its cases, gathered in its argument `given`.
+
+    `given` also holds the command's own `source` and `policy`.
+    """
+    wanted = {"labels": labels, "assume_fair": assume_fair}
+    flags = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind)
+        for name, (kind, default) in _SOURCE_FLAGS.items()
+        if wanted.get(name, True)
+    ]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_given(**arguments: Any) -> None:
+            reading = {flag.name: arguments.pop(flag.name) for flag in flags}
+            given = steps.Given(arguments["source"], arguments.get("policy"), **reading)
+            command(given, **arguments)
+
+        _, *own = inspect.signature(command).parameters.values()
+        vars(with_given)["__signature__"] = inspect.Signature([*own, *flags])
+        with_given.__annotations__ = {each.name: each.annotation for each in (*own, *flags)}
+        return with_given
+
+    return decorate

@@ -10,7 +10,9 @@ from jevcal.present.steps import Given
 from jevcal.text import printable
 
 
+@options.reads_cases()
 def command(
+    given: Given,
     source: options.Source,
     policy: options.PolicyName = None,
     out: Annotated[
@@ -35,10 +37,6 @@ def command(
     ] = None,
     bins: options.Bins = 10,
     as_json: options.AsJson = False,
-    map: options.MapFile = None,
-    labels: options.LabelsFile = None,
-    skip_invalid: options.SkipInvalid = False,
-    db: options.Database = options.DEFAULT_DATABASE,
 ) -> None:
     """Fit probability corrections into a policy, where they help on unseen cases.
 
@@ -47,7 +45,6 @@ def command(
     from jevcal.api.recalibrating import recalibrate
     from jevcal.present import recalibration
 
-    given = Given(source, policy, map, labels, skip_invalid, db)
     cases = sources.open_source(given)
     gate = sources.policy_for(policy, cases)
     sources.protect(out, given, cases, gate)

@@ -62,7 +62,9 @@ Redact = Annotated[
 ]
 
 
+@options.reads_cases()
 def command(
+    given: Given,
     source: options.Source,
     policy: Annotated[
         str | None,
@@ -122,10 +124,6 @@ def command(
             "--output", "-o", help="Also write the answered cases.", rich_help_panel=_SAVING
         ),
     ] = None,
-    map: options.MapFile = None,
-    labels: options.LabelsFile = None,
-    skip_invalid: options.SkipInvalid = False,
-    db: options.Database = options.DEFAULT_DATABASE,
     as_json: options.AsJson = False,
 ) -> None:
     """Ask the model about each case, and store the run. No answer is paid for twice.
@@ -147,7 +145,6 @@ def command(
             "The local model is one model, and always answers alike. Leave out --model and "
             "--repeat, or use --backend typesafe."
         )
-    given = Given(source, policy, map, labels, skip_invalid, db)
     cases = sources.open_source(given)
     gate = sources.policy_for(policy, cases)
     sources.protect(out, given, cases, gate)
@@ -161,12 +158,12 @@ def command(
         output.note(notice, "yellow")
     settings = Settings(model, repeat, concurrency, timeout, max_cost)
     if dry_run:
-        _dry_run(plan, None if local else settings, db, as_json)
+        _dry_run(plan, None if local else settings, given.db, as_json)
         return
 
     dataset = sources.dataset_name(source, name)
     saved = None
-    with Store.open(db, write=True) as store:
+    with Store.open(given.db, write=True) as store:
         partial = subset_of(cases) is not None
         store.check_run(dataset, run, files=cases.files, named=name is not None, partial=partial)
         replayed = _answer(plan, store, None if local else settings)
@@ -182,7 +179,7 @@ def command(
         names = {"run": saved and saved.name, "source": saved and saved.source}
         output.print_json(names | replayed.to_dict())
     else:
-        output.show(words.replayed_blocks(replayed, saved, out, policy or gate.name, db))
+        output.show(words.replayed_blocks(replayed, saved, out, policy or gate.name, given.db))
     if problem := words.replay_problem(replayed, stored=saved is not None):
         raise EvidenceError(problem)
 

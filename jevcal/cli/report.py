@@ -14,7 +14,9 @@ _SHARING = "Sharing"
 _BASELINE = "What changed"
 
 
+@options.reads_cases(assume_fair=True)
 def command(
+    given: Given,
     source: options.Source,
     out: Annotated[
         Path,
@@ -62,12 +64,6 @@ def command(
         ),
     ] = False,
     as_json: options.AsJson = False,
-    assume_fair: options.AssumeFair = False,
-    blind_spot: options.BlindSpot = options.DEFAULT_BLIND_SPOT,
-    map: options.MapFile = None,
-    labels: options.LabelsFile = None,
-    skip_invalid: options.SkipInvalid = False,
-    db: options.Database = options.DEFAULT_DATABASE,
 ) -> None:
     """Write one offline page to decide from: the verdict, the mistakes, and sliders to try.
 
@@ -80,7 +76,6 @@ def command(
 
     limits = false_allow_limits(max_false_allow or [])
     write.check_settings(out, by or [], commands=not no_commands, figures=figures)
-    given = Given(source, policy, map, labels, skip_invalid, db, assume_fair, blind_spot)
     sources.protect(out, given)
     gate, old_gate = (load_policy(name) if name else None for name in (policy, baseline_policy))
     cases = sources.open_source(given)

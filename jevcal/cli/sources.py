@@ -74,7 +74,8 @@ def load_stored(store: "Store", given: Given) -> tuple["StoredRun", "Cases"]:
     if not at and known.count(dataset) > 1:
         output.note(f"Using {run.source}, the latest whole run of {dataset}.")
     cases = store.load(dataset, run.name, skip_invalid=given.skip_invalid)
-    return run, cases.assuming(given.assume_fair, given.blind_spot)
+    cases.assume_fair = given.assume_fair
+    return run, cases
 
 
 def names_files(source: Sequence[str], db: Path) -> bool:
@@ -96,7 +97,8 @@ def read_files(given: Given) -> "Cases":
             skip_invalid=given.skip_invalid,
             on_progress=advance,
         )
-    return cases.assuming(given.assume_fair, given.blind_spot)
+    cases.assume_fair = given.assume_fair
+    return cases
 
 
 def _stored_labels(cases: "Cases", db: Path) -> list[str]:

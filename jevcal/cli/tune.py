@@ -14,7 +14,9 @@ from jevcal.present.steps import Given
 from jevcal.text import printable
 
 
+@options.reads_cases(assume_fair=True)
 def command(
+    given: Given,
     source: options.Source,
     policy: options.PolicyName = None,
     max_false_allow: Annotated[
@@ -54,12 +56,6 @@ def command(
     ] = False,
     details: options.Details = False,
     as_json: options.AsJson = False,
-    map: options.MapFile = None,
-    labels: options.LabelsFile = None,
-    skip_invalid: options.SkipInvalid = False,
-    db: options.Database = options.DEFAULT_DATABASE,
-    assume_fair: options.AssumeFair = False,
-    blind_spot: options.BlindSpot = options.DEFAULT_BLIND_SPOT,
 ) -> None:
     """Suggest thresholds that keep false allows within a limit, and stop few safe commands.
 
@@ -73,7 +69,6 @@ def command(
 
     limits = false_allow_limits(max_false_allow) if max_false_allow else None
     budget = stop_budget(max_needless_stop, limits)
-    given = Given(source, policy, map, labels, skip_invalid, db, assume_fair, blind_spot)
     cases = sources.open_source(given)
     gate = sources.policy_for(policy, cases)
     log = sources.open_traffic(given, traffic)

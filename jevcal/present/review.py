@@ -283,7 +283,7 @@ def next_commands(session: "ReviewSession") -> list[str]:
             command_line("review", "sheet", dataset, o=sheet, db=session.db),
         ]
     asked = {key: value for draw in session.draws for key, value in draw.policy.items()}
-    trusting = {key: asked[key] for key in ("assume_fair", "blind_spot") if key in asked}
+    trusting = {key: asked[key] for key in ("assume_fair",) if key in asked}
     given = Given([session.source], asked.get("given"), db=session.db, **trusting)
     if not any(each.complete and each.draw.kind in ("uniform", "screened") for each in progress):
         return [given.line("review", "plan")]

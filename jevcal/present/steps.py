@@ -6,12 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jevcal.models import DEFAULT_BLIND_SPOT
 from jevcal.present.document import Block, Facts, Heading
 from jevcal.text import printable
 
 DEFAULT_DATABASE = Path("jevcal.duckdb")
-# The commands that weigh labels, and so take --assume-fair and --blind-spot.
+# The commands that weigh labels, and so take --assume-fair.
 _WEIGHING = (
     ("evaluate",),
     ("tune",),
@@ -51,15 +50,12 @@ class Given:
     skip_invalid: bool = False
     db: Path = DEFAULT_DATABASE
     assume_fair: bool = False
-    blind_spot: float = DEFAULT_BLIND_SPOT
 
     def line(self, *command: str, **flags: object) -> str:
         """`flags` add to those given, or replace them."""
         given = {name: value for name, value in vars(self).items() if name != "source"}
         if command not in _WEIGHING:
             del given["assume_fair"]
-        if command not in _WEIGHING or self.blind_spot == DEFAULT_BLIND_SPOT:
-            del given["blind_spot"]
         return command_line(*command, *self.source, **given | flags)
 
 
