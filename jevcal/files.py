@@ -2,14 +2,13 @@
 
 import gzip
 import os
-import secrets
-import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
 from jevcal.errors import InputError
+from jevcal.secrets import are_shown
 
 PathName = str | os.PathLike[str]
 
@@ -44,21 +43,30 @@ def refuse_overwrite(output: Path | None, inputs: Iterable[Path | str | None]) -
             raise InputError(f"{output} is also an input. Write to another file.")
 
 
+def is_private(path: Path) -> bool:
+    return path.stat().st_mode & 0o077 == 0
+
+
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A scratch path to write to, which takes the place of `path` once the block ends well."""
+def replacing(path: Path, *, private: bool = False) -> Iterator[Path]:
+    """An empty file to write to, which takes the place of `path` once the block ends well.
+
+    Only its owner can ever read it if it is `private`, or while secrets are shown.
+    """
     if path.exists() and not path.is_file():
         yield path  # A pipe or a device, such as /dev/stdout, must not be replaced by a file.
         return
     target = path.resolve()
-    scratch = target.with_name(f".jevcal-{secrets.token_hex(4)}{path.suffix}")
+    scratch = target.with_name(f".jevcal-{os.urandom(4).hex()}{path.suffix}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
+        private = private or are_shown()
+        scratch.touch(0o600 if private or target.exists() else 0o666, exist_ok=False)
         yield scratch
         with scratch.open("r+b") as written:
             os.fsync(written.fileno())
-        if target.exists():
-            shutil.copymode(target, scratch)
+        if target.exists() and not private:
+            scratch.chmod(target.stat().st_mode)
         scratch.replace(target)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None
@@ -73,6 +81,6 @@ def open_output(path: Path, encoding: str = "utf-8") -> TextIO:
     return opener(path, "wt", encoding=encoding, newline="")
 
 
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as scratch:
+def write_text(path: Path, text: str, *, private: bool = False) -> None:
+    with replacing(path, private=private) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="")

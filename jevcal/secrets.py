@@ -9,11 +9,15 @@ import base64
 import hashlib
 import re
 from collections.abc import Iterator, Mapping
-from functools import cache
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, lru_cache
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar, cast
 
 MASK = "[masked]"
+_Value = TypeVar("_Value")
+_showing = ContextVar("showing", default=False)
 
 _NAME = (
     r"(?:password|passwd|passphrase|senha|secret|token|credentials?|apikey|cookie|signature"
@@ -119,6 +123,26 @@ _BEFORE_A_QUOTE = re.compile(rf"(?i)(?:{_NAME}=|-{_NAME} |password |identified b
 _JSON_MEMBER = re.compile(rf'(?i){_NAME}" ?: ?"((?:[^"\\\n]|\\.)+)"')
 
 
+@contextmanager
+def showing(wanted: bool = True) -> Iterator[None]:
+    """Within this, output keeps its secrets, and files are private. Requests are still masked."""
+    before = _showing.set(wanted)
+    try:
+        yield
+    finally:
+        _showing.reset(before)
+
+
+def are_shown() -> bool:
+    return _showing.get()
+
+
+def for_output(value: _Value) -> _Value:
+    """A text or a JSON value as it may be printed or shared."""
+    return value if are_shown() else cast(_Value, mask_all(value))
+
+
+@lru_cache(maxsize=4096)
 def mask(text: str, *, if_random: bool = True) -> str:
     """
     >>> mask("PGPASSWORD=hunter2 psql postgres://app:s3cret@db.example.com/shop")

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable
 from decimal import Decimal
 
+from jevcal.secrets import for_output
+
 # Control characters, direction overrides, invisible marks and lone surrogates.
 _UNPRINTABLE = re.compile(
     "[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff"
@@ -13,26 +15,26 @@ _UNPRINTABLE = re.compile(
 )
 
 
-def printable(text: str, limit: int | None = None) -> str:
-    r"""Users' text on one line, with nothing left that a terminal would act on.
+def escaped(text: str) -> str:
+    r"""On one line, with nothing left that a terminal would act on.
 
-    >>> print(printable("rm\x1b[2J\nx"))
+    >>> print(escaped("rm\x1b[2J\nx"))
     rm\x1b[2J\nx
     """
-    if limit is not None and len(text) > limit:
-        text = text[: limit - 1] + "…"
     return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
-def brief(text: str, limit: int = 60) -> str:
-    """As `printable`, for a part of a sentence or a table, which may be masked later.
+def printable(text: str, limit: int | None = None) -> str:
+    """Users' text, masked, cut and escaped. Once cut or escaped, a secret would go unrecognised.
 
-    A secret that is cut short, or whose quotes meet the sentence's, would by then go unrecognised.
+    >>> printable("psql postgres://app:hunter2@db.example.com", 24)
+    'psql postgres://app:[ma…'
     """
-    if len(text) > limit or re.search("['\"\n]", text):
-        from jevcal.secrets import mask
+    text = for_output(text)
+    return escaped(text if limit is None or len(text) <= limit else text[: limit - 1] + "…")
 
-        text = mask(text[: limit + 5_000])
+
+def brief(text: str, limit: int = 60) -> str:
     return printable(text, limit)
 
 

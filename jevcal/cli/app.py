@@ -1,12 +1,16 @@
 """The list of commands, and how failures reach the user."""
 
+import inspect
 import io
 import sys
+from collections.abc import Callable
+from functools import wraps
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from jevcal import secrets
 from jevcal.cli.output import fail
 from jevcal.errors import JevcalError
 from jevcal.version import __version__
@@ -20,6 +24,30 @@ PANELS = {
     "Store": ("import", "runs", "sql", "export"),
 }
 COMMANDS = tuple(name for names in PANELS.values() for name in names)
+_SHOW_SECRETS = inspect.Parameter(
+    "show_secrets",
+    inspect.Parameter.KEYWORD_ONLY,
+    default=False,
+    annotation=Annotated[
+        bool, typer.Option("--show-secrets", help="Do not mask likely secrets in the output.")
+    ],
+)
+
+
+def _with_show_secrets(command: Callable[..., None]) -> Callable[..., None]:
+    """Output is masked on its way out, so the flag that stops this belongs to no one command."""
+    own = inspect.signature(command)
+    if "show_secrets" in own.parameters:  # Sub-commands outlive one `build`.
+        return command
+
+    @wraps(command)
+    def run_it(*, show_secrets: bool, **given: Any) -> None:
+        with secrets.showing(show_secrets):
+            command(**given)
+
+    flags = own.replace(parameters=[*own.parameters.values(), _SHOW_SECRETS])
+    run_it.__signature__ = flags  # type: ignore[attr-defined]
+    return run_it
 
 
 def _show_version(wanted: bool) -> None:
@@ -57,6 +85,10 @@ def build(only: str | None = None) -> typer.Typer:
                 app.add_typer(module.app, name=name, rich_help_panel=panel)
             else:
                 app.command(name, rich_help_panel=panel)(module.command)
+    for group in (app, *(inner.typer_instance for inner in app.registered_groups)):
+        for each in group.registered_commands if group else ():
+            if each.callback and each.name not in ("hook", "init"):
+                each.callback = _with_show_secrets(each.callback)
     return app
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from jevcal.present import terminal
 from jevcal.present.document import Aside, Block, Heading, Table
+from jevcal.secrets import for_output
 
 
 def show(blocks: Iterable[Block]) -> None:
@@ -38,7 +39,7 @@ def fail(message: str) -> None:
 
 
 def print_json(result: Any) -> None:
-    print(json.dumps(result, indent=2, allow_nan=False))
+    print(json.dumps(for_output(result), indent=2, allow_nan=False))
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -18,7 +18,7 @@ from jevcal.cases.sheets import guarded
 from jevcal.cases.table import Cases, write_cases
 from jevcal.columns import Coded
 from jevcal.errors import EvidenceError, InputError
-from jevcal.files import open_output, replacing
+from jevcal.files import is_private, open_output, replacing
 from jevcal.measure.cautions import check_wording
 from jevcal.measure.run import apply_policy
 from jevcal.policy.answers import Answers, read_answers
@@ -52,9 +52,7 @@ def format_of(path: Path) -> FileFormat:
 def export_cases(cases: Cases, path: Path, policy: Policy | None = None) -> tuple[str, ...]:
     """Replace `path` whole or not at all. Only `.jevl` needs `policy`. The result is warnings."""
     form = format_of(path)
-    with replacing(path) as scratch:
-        if scratch != path and any(file.stat().st_mode & 0o077 == 0 for file in cases.files):
-            scratch.touch(0o600)  # A copy of a private log is private.
+    with replacing(path, private=any(map(is_private, cases.files))) as scratch:
         if form == "jevl":
             if policy is None:
                 raise InputError("A .jevl record holds its questions. Name them with --policy.")
