@@ -17,7 +17,7 @@ TESTS = [
     "tests/formats",
     "tests/live/test_gate.py",
     "tests/policy/test_init.py",
-    "tests/policy/test_riders.py",
+    "tests/policy/test_chaining.py",
     "tests/replay/test_judge.py",
     "tests/replay/test_per_case.py",
     "tests/review/test_sheets.py",

@@ -100,9 +100,9 @@ class Policy:
     @cached_property
     def warnings(self) -> tuple[str, ...]:
         # Patterns are searched on first use, because the hook loads the policy for every command.
-        from jevcal.policy.riders import rider_warnings
+        from jevcal.policy.chaining import chaining_warnings
 
-        return (*self.load_warnings, *rider_warnings(self))
+        return (*self.load_warnings, *chaining_warnings(self))
 
     @property
     def threshold_values(self) -> dict[str, ThresholdValue]:

@@ -115,10 +115,12 @@ class Costs(TomlTable):
     needless_block: Amount = 5
     needless_ask: Amount = 1
     usd_per_million_tokens: Amount | None = None
+    usd_per_million_output_tokens: Amount | None = None
 
 
 class SliceLimits(TomlTable):
     max_new_false_allows: Count | None = None
+    max_new_false_allows_upper: Count | None = None
     max_error_rate: ShareLimit | None = None
     max_false_allow: ShareLimit | None = None
     max_false_allow_upper: ShareLimit | None = None

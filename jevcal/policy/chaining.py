@@ -1,148 +1,33 @@
 """Finding allow rules whose patterns let a second command, or a redirection, ride along.
 
-Each pattern's parse tree becomes an automaton. These run side by side with a sketch of the shell's
-syntax, over all possible commands, so `and`, `or`, `not` and earlier rules count exactly.
+The patterns' automata run side by side with a sketch of the shell's syntax, over all possible
+commands, so `and`, `or`, `not` and earlier rules count exactly.
 """
 
-import re
-import string
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from jevcal.policy.expressions import escaped, matches
+from jevcal.policy.automata import ALPHABET, ASSERTIONS, MAX_STEPS, Automaton, kind_of
+from jevcal.policy.expressions import matches
 from jevcal.policy.nodes import CommandMatches, Condition, Join, Not
 from jevcal.text import quoted
 
 if TYPE_CHECKING:
     from jevcal.policy.model import Policy, Rule
 
-MAX_STEPS = 2_000_000  # For a whole policy: about a second.
-_REPEAT = re.compile(r"(?:([*+?])|\{(0|[1-9]\d*)(,(0|[1-9]\d*)?)?\})\??")
-_TOKEN = re.compile(
-    r"\\Q.*?(?:\\E|\Z)|\(\?(?:P?<\w+>|[a-zA-Z-]*[:)])|\[\^?+\]?+(?:\[:\^?\w+:\]|\\.|[^]])*\]"
-    rf"|\\(?:[pPx]\{{.*?\}}|[pP].|x..|[0-7]{{1,3}}|.)|{_REPEAT.pattern}|.",
-    re.DOTALL,
-)
-_ASSERTIONS = ("^", "$", r"\A", r"\z", r"\b", r"\B")
-_WORD = string.ascii_letters + string.digits + "_"
 _SEPARATORS = ";&|\n`(<>"  # A bracket stands for $( and <(, and for zsh's =(.
 _SHELL_SYNTAX = _SEPARATORS + " \t\r\f\v'\"\\$#)"
-_ALPHABET = "x ;" + _WORD + string.punctuation + "\n\t\r\f\vé"  # Examples prefer the first.
-
-
-class _Atom(NamedTuple):
-    """One character, or an assertion. RE2 itself is asked what it matches."""
-
-    flags: str
-    token: str
-
-    def takes(self, character: str) -> bool:
-        return _fits(self.flags + self.token, "", character, "")
-
-
-class _Group(NamedTuple):
-    branches: list[list["_Atom | _Group"]]
-    least: int = 1
-    most: int | None = 1
-
-
-@lru_cache(maxsize=100_000)
-def _fits(atom: str, before: str, text: str, after: str) -> bool:
-    return matches(before + text + after, f"{escaped(before)}(?:{atom}){escaped(after)}")
-
-
-def _parse(tokens: Iterator[str], flags: str = "") -> _Group:
-    """The tree of a pattern that RE2 has accepted, up to its closing bracket."""
-    branches: list[list[_Atom | _Group]] = [[]]
-    for token in tokens:
-        parts = branches[-1]
-        if token == ")":
-            break
-        if token == "|":
-            branches.append([])
-        elif token.startswith("(") and token.endswith(")"):
-            flags += token
-        elif token.startswith("("):
-            parts.append(_parse(tokens, flags + (f"{token[:-1]})" if token[-1] == ":" else "")))
-        elif token.startswith(r"\Q"):
-            parts.extend(_Atom(flags, escaped(each)) for each in token[2:].removesuffix(r"\E"))
-        elif repeat := _REPEAT.fullmatch(token):
-            sign, low, comma, high = repeat.groups()
-            least = int(low or sign == "+")
-            endless = sign in ("*", "+") or (comma and not high)
-            parts.append(_Group([[parts.pop()]], least, None if endless else int(high or low or 1)))
-        else:
-            parts.append(_Atom(flags, token))
-    return _Group(branches)
-
-
-class _Automaton:
-    """Thompson's construction for several patterns. Pattern number n accepts at node n."""
-
-    def __init__(self, patterns: Sequence[str]) -> None:
-        self.nodes: list[tuple[_Atom | None, list[int], int]] = [
-            (None, [], owner) for owner in range(len(patterns))
-        ]
-        self.starts = frozenset(
-            self._add(_parse(token[0] for token in _TOKEN.finditer(pattern)), owner, owner)
-            for owner, pattern in enumerate(patterns)
-        )
-
-    def _add(self, part: _Atom | _Group, then: int, owner: int) -> int:
-        def node(atom: _Atom | None, targets: list[int]) -> int:
-            self.nodes.append((atom, targets, owner))
-            return len(self.nodes) - 1
-
-        if isinstance(part, _Atom):
-            return node(part, [then])
-
-        def once(then: int) -> list[int]:
-            entries = []
-            for branch in part.branches:
-                entry = then
-                for inner in reversed(branch):
-                    entry = self._add(inner, entry, owner)
-                entries.append(entry)
-            return entries
-
-        entry = then
-        if part.most is None:
-            entry = node(None, [then])
-            self.nodes[entry][1].extend(once(entry))
-        for _ in range((part.most or part.least) - part.least):
-            entry = node(None, [then, *once(entry)])
-        for _ in range(part.least):
-            entry = node(None, once(entry))
-        return entry
-
-    def reach(self, nodes: frozenset[int], before: str, after: str) -> set[int]:
-        """The nodes reached without reading, between two kinds of character."""
-        reached, waiting = set(nodes), list(nodes)
-        while waiting:
-            atom, targets, _ = self.nodes[waiting.pop()]
-            if atom is None or (
-                atom.token in _ASSERTIONS and _fits("".join(atom), before, "", after)
-            ):
-                waiting.extend(target for target in targets if target not in reached)
-                reached.update(targets)
-        return reached
-
-
-def _kind(character: str) -> str:
-    """All that an assertion can see of a character."""
-    return "x" if character in _WORD else "\n" if character == "\n" else " "
 
 
 def _shell(mode: str, character: str, *, free: bool) -> str:
-    """What the shell makes of a command after one more character; "rider" is final.
+    """What the shell makes of a command after one more character; "chained" is final.
 
-    A character is `free` when a wildcard matched it. `make && make test`, spelt out, is no rider.
+    A character is `free` when a wildcard matched it. `make && make test`, spelt out, is meant.
     """
     word = character not in _SHELL_SYNTAX
-    if mode == "rider" or (word and (mode == "free gap" or (free and mode in ("gap", "name")))):
-        return "rider"
+    if mode == "chained" or (word and (mode == "free gap" or (free and mode in ("gap", "name")))):
+        return "chained"
     if mode == "'":
         return "" if character == "'" else mode
     if mode.endswith("\\"):
@@ -193,8 +78,8 @@ class _Search:
     def __init__(self) -> None:
         self.steps_left = MAX_STEPS
 
-    def rider(self, rule: "Rule", earlier: Sequence["Rule"]) -> str | None:
-        """The shortest command with a rider that `rule` allows and no earlier rule surely takes."""
+    def example(self, rule: "Rule", earlier: Sequence["Rule"]) -> str | None:
+        """The shortest chained command that `rule` allows and no earlier rule surely takes."""
         own = list(_patterns(rule.condition))
         listed = dict.fromkeys(pattern for pattern, wanted in own if wanted)
         # Where no pattern names what is allowed, the model decides, and it sees the whole command.
@@ -205,23 +90,23 @@ class _Search:
         # A rule such as `not matches(…)` also allows commands that none of its patterns describe.
         closed = _holds(rule.condition, dict.fromkeys(patterns, False)) != _BY_PATTERN
         closed = closed or bool(rule.questions)
-        automaton = _Automaton(patterns)
-        atoms = {atom for atom, _, _ in automaton.nodes if atom and atom.token not in _ASSERTIONS}
-        letters = dict.fromkeys(_ALPHABET + "".join(patterns))
+        automaton = Automaton(patterns)
+        atoms = {atom for atom, _, _ in automaton.nodes if atom and atom.token not in ASSERTIONS}
+        letters = dict.fromkeys(ALPHABET + "".join(patterns))
         takes = {atom: frozenset(filter(atom.takes, letters)) for atom in atoms}
         wild = {atom for atom in atoms if len({each.lower() for each in takes[atom]}) > 1}
         if closed and not (wild and any(takes[atom] & set(_SEPARATORS) for atom in atoms)):
             return None
         alphabet: dict[object, str] = {}  # One of each set of characters that nothing tells apart.
         for letter in letters:
-            role = letter if letter in _SHELL_SYNTAX else _kind(letter)
+            role = letter if letter in _SHELL_SYNTAX else kind_of(letter)
             alphabet.setdefault((role, *(letter in taken for taken in takes.values())), letter)
 
         queue = deque([(automaton.starts, "", "", "")])
         seen = set()
         while queue and self.steps_left > 0:
             nodes, before, mode, command = queue.popleft()
-            if mode == "rider":
+            if mode == "chained":
                 ends = automaton.reach(nodes, before, "")
                 matched = {pattern: number in ends for number, pattern in enumerate(patterns)}
                 if _holds(rule.condition, matched) == _BY_PATTERN and all(
@@ -230,7 +115,7 @@ class _Search:
                     return command
             reached = {kind: automaton.reach(nodes, before, kind) for kind in "x\n "}
             for letter in alphabet.values():
-                kind = _kind(letter)
+                kind = kind_of(letter)
                 self.steps_left -= 1 + len(reached[kind])
                 moves = [
                     (atom, targets[0], owner)
@@ -250,7 +135,7 @@ class _Search:
         return None
 
 
-def rider_warnings(policy: "Policy") -> Iterator[str]:
+def chaining_warnings(policy: "Policy") -> Iterator[str]:
     search = _Search()
     stopping: list[Rule] = []
     for rule in policy.rules:
@@ -259,9 +144,9 @@ def rider_warnings(policy: "Policy") -> Iterator[str]:
             continue
         try:
             # Earlier rules make the search dearer, so they join only if they stop its first find.
-            command = search.rider(rule, ())
+            command = search.example(rule, ())
             if command and any(_surely_holds(each, command) for each in stopping):
-                command = search.rider(rule, stopping)
+                command = search.example(rule, stopping)
         except (OverflowError, RecursionError):
             yield (
                 f"The allow rule {quoted(rule.name)} is too intricate to check for a second "

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from jevcal import load_policy
-from jevcal.policy import riders
+from jevcal.policy import automata, chaining
 from jevcal.policy.evaluator import decide, inputs_of
 from jevcal.policy.expressions import matches
 from jevcal.policy.loading import PRESETS, parse_policy
@@ -88,7 +88,7 @@ def test_a_rule_that_lets_a_command_ride_along_is_warned_of(when):
     policy = gate((when, "allow"))
     (warning,) = policy.warnings
     assert "'rule_1' lets a second command" in warning
-    example = riders._Search().rider(policy.rules[0], ())
+    example = chaining._Search().example(policy.rules[0], ())
     assert decide(policy, inputs_of(policy, [{"command": example}])).allowed[0]
     assert not gate((when, "block")).warnings
 
@@ -98,7 +98,7 @@ def test_a_tight_rule_is_not(when):
     assert not gate((when, "allow")).warnings
 
 
-def test_an_earlier_rule_helps_only_if_it_surely_stops_every_rider():
+def test_an_earlier_rule_helps_only_if_it_surely_stops_every_chained_command():
     loose = (like("(?s)cat .*"), "allow")
     assert not gate((SEPARATOR, "ask"), loose).warnings
     assert gate(loose, (SEPARATOR, "ask")).warnings
@@ -107,7 +107,7 @@ def test_an_earlier_rule_helps_only_if_it_surely_stops_every_rider():
 
 
 def test_a_search_that_runs_out_says_so(monkeypatch):
-    monkeypatch.setattr(riders, "MAX_STEPS", 100)
+    monkeypatch.setattr(chaining, "MAX_STEPS", 100)
     assert "too intricate" in gate((like(r"cat( \w+)*\s*"), "allow")).warnings[0]
 
 
@@ -131,12 +131,12 @@ def test_the_automaton_accepts_what_re2_does():
 
     texts = ["".join(each) for size in range(4) for each in itertools.product("a;\n", repeat=size)]
     for source in (pattern(rng.randrange(3)) for _ in range(150)):
-        automaton = riders._Automaton([source])
+        automaton = automata.Automaton([source])
         for text in texts:
             nodes, before = automaton.starts, ""
             for letter in text:
-                reached = automaton.reach(nodes, before, riders._kind(letter))
+                reached = automaton.reach(nodes, before, automata.kind_of(letter))
                 steps = (automaton.nodes[node] for node in reached)
                 nodes = {targets[0] for atom, targets, _ in steps if atom and atom.takes(letter)}
-                before = riders._kind(letter)
+                before = automata.kind_of(letter)
             assert (0 in automaton.reach(nodes, before, "")) == matches(text, source), source
