@@ -159,6 +159,7 @@ def _joined_tags(
 
 class Limits(SliceLimits):
     max_new_false_allows: Count = 0
+    max_new_false_allows_upper: Count = 0
     max_error_rate: ShareLimit = 0.02
     tags: Annotated[
         dict[str, SliceLimits], AfterValidator(lambda tags: _joined_tags(tags.items()))
