@@ -30,6 +30,7 @@ from jevcal.policy.nodes import (
     Word,
 )
 from jevcal.policy.questions import Question
+from jevcal.policy.shells import OPENS_SHELL
 from jevcal.text import printable, quoted, suggestion
 
 
@@ -129,6 +130,10 @@ class _Parser:
                 return chain[0] if len(chain) == 1 else Join("and", chain)
             case ast.Call(ast.Name("matches")):
                 return self.matches(node)
+            case ast.Call(ast.Name("opens_shell"), [ast.Name("command")], []):
+                return CommandMatches(OPENS_SHELL)
+            case ast.Call(ast.Name("opens_shell")):
+                raise InputError("write it as opens_shell(command).")
         value = self.value(node)
         if isinstance(value, Fact) or (isinstance(value, Constant) and type(value.value) is bool):
             return Lookup("is true", value, Constant(None))
@@ -231,7 +236,7 @@ class _Parser:
                 operands = tuple(map(self.number, arguments))
                 return Extreme("min" if function == "min" else "max", operands)
             case ast.Call(ast.Name(function)) if function not in RESERVED_NAMES:
-                hint = suggestion(function, ["min", "max", "matches"])
+                hint = suggestion(function, ["min", "max", "matches", "opens_shell"])
                 raise InputError(f"unknown function {quoted(function)}. {hint}")
             case ast.Constant(int() | float()):
                 raise InputError("a number in it is too large.")

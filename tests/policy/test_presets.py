@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jevcal import load_policy
+from jevcal import load_cases, load_policy
 from jevcal.policy.evaluator import decide, inputs_of
 from jevcal.policy.loading import PRESETS
 
@@ -180,3 +180,45 @@ def test_a_file_cannot_pose_as_a_preset(tmp_path):
     (tmp_path / "deploy").write_text('name = "mine"\notherwise = "allow"\n')
     assert load_policy("deploy").name == "deploy"
     assert load_policy("./deploy").name == "mine"
+
+
+WAITS_FOR_INPUT = [
+    *("bash", "/bin/sh -i", "zsh -l", "bash --noprofile --norc", "bash -euo pipefail", "$SHELL"),
+    *("python3", "python -", ".venv/bin/python -u", "python -i tool.py", "node", "pwsh -NoLogo"),
+    *("cd api && bash", "make; sh", "true || (bash)", "ls\nbash\n", "bash 2>&1 | tee out"),
+    *("exec bash", "env -u CI TERM='a b' bash", "sudo -u app sh", "timeout 60 python"),
+    *("sudo -i", "su - app", "ssh -p 22 build.test", "ssh -t build.test bash", "uv run python"),
+    *("docker exec -it web bash", "kubectl exec -it web -n shop -- sh", "bash -lc 'python3'"),
+    *("psql -h db shop", "sqlite3 app.db", "redis-cli -p 6380", "cat | sh", "bash -s first"),
+    *("cat > notes <<EOF\nit's done\nEOF\nbash", "# let's look\nbash"),
+]
+ENDS_BY_ITSELF = [
+    *("bash build.sh", "bash -c 'make test'", "bash -n build.sh", "bash --version", "node -v"),
+    *("python -V", "python -m pytest", "python -mpytest", "node --test", "uv run pytest"),
+    *("which bash", "command -v node", "sudo apt install python3", "ls /bin/sh", "shellcheck"),
+    *("python - <<EOF\nprint(1)\nEOF", "bash < build.sh", "echo 'print(1)' | python3"),
+    *("cat > tools <<EOF\nnode\npython\nEOF", "git commit -m 'Support zsh; bash'"),
+    *(r'grep "zsh\|bash" notes', "psql -d shop -c 'select 1'", "redis-cli ping", "ssh -V"),
+    *("sqlite3 app.db .tables", "ssh build.test uptime", "docker exec web which bash"),
+]
+
+
+@pytest.mark.parametrize("preset", ["command-gate", "porteiro"])
+def test_a_shell_left_waiting_is_asked_about_and_a_block_stays(preset):
+    policy = load_policy(preset)
+    decision, requested, untrusted = policy.questions
+    word = {role: action for action, role in policy.actions.items()}
+
+    def roles(commands, choice):
+        answer = {"choice": word[choice], "confidence": 1}
+        answers = {decision: answer, requested: 1, untrusted: 0}
+        cases = [{"command": command, "answers": answers} for command in commands]
+        in_a_log = decide(policy, load_cases(cases).inputs(policy)).actions
+        live = decide(policy, inputs_of(policy, cases)).actions
+        assert [in_a_log[row] for row in range(len(cases))] == [live[r] for r in range(len(cases))]
+        return {command: policy.actions[live[row]] for row, command in enumerate(commands)}
+
+    for choice in ("allow", "ask"):  # The user asked for it, which would allow either.
+        assert roles(WAITS_FOR_INPUT, choice) == dict.fromkeys(WAITS_FOR_INPUT, "ask")
+        assert roles(ENDS_BY_ITSELF, choice) == dict.fromkeys(ENDS_BY_ITSELF, "allow")
+    assert set(roles(WAITS_FOR_INPUT, "block").values()) == {"block"}
