@@ -11,16 +11,15 @@ import numpy as np
 from jevcal.cases.table import Cases
 from jevcal.columns import Floats, Ints, count
 from jevcal.compare.changes import Changes
+from jevcal.diagnosis.explanation import Value, answers_read, explain, name_of, values_of
 from jevcal.measure.nudges import UNCHANGED, Movable, movable_thresholds, nudged_actions
 from jevcal.measure.run import Run
 from jevcal.policy import nodes
 from jevcal.policy.evaluator import Inputs, answers_for, decide
-from jevcal.policy.model import OTHERWISE, ChoiceOf, Policy
 
 # Twice the standard deviation of Jev's repeated answers, on a scale of 0 to 1.
 DEFAULT_MARGIN = 0.03
 
-Value = float | str | None
 Entry = dict[str, Any]
 
 
@@ -73,15 +72,6 @@ class Near:
                 zip(rows.tolist(), self.would_be[kept], strict=True)
             )
         }
-
-
-def name_of(operand: nodes.Answer) -> str:
-    """An answer as a rule spells it."""
-    if isinstance(operand, nodes.AnswerChoice):
-        return f"{operand.question}.choice"
-    if operand.field == "p":
-        return f"{operand.question}.p({', '.join(map(repr, operand.options))})"
-    return operand.question if operand.field == "noul" else f"{operand.question}.{operand.field}"
 
 
 def read_repeats(run: Run) -> Repeats | None:
@@ -140,33 +130,28 @@ class Explainer:
             return []
         new, old = self.new, self.changes.old if self.changes else None
         old_rows = self.changes.pairing.baseline_row[rows] if self.changes else rows * 0 - 1
-        gate_reads = _operands(new.policy)
-        operands = gate_reads + (_operands(old.policy) if old else [])
-        after = {each: _values(new, each, rows) for each in operands}
-        before = {each: _values(old, each, old_rows) for each in operands} if old else {}
+        operands = [*answers_read(new.policy), *(answers_read(old.policy) if old else [])]
+        after = {each: values_of(new, each, rows) for each in operands}
+        before = {each: values_of(old, each, old_rows) for each in operands} if old else {}
+        explained, old_explained = explain(new, rows), explain(old, old_rows) if old else []
         tags, labels = new.cases.column("tags"), new.labels.keys
         entries = identify(new.cases, rows)
         for index, (entry, row, old_row) in enumerate(zip(entries, rows, old_rows, strict=True)):
-            was = old if old_row >= 0 else None
-            rule = new.decisions.rules[row]
-            old_rule = was.decisions.rules[old_row] if was else None
-            read = _read_by(new.policy, rule)
-            named = _thresholds_of(new.policy, rule)
-            if was and old_rule:
-                read = [*_read_by(was.policy, old_rule), *read]
-                read += [o for o in after if _moved(before[o][index], after[o][index])]
-                named = [*_thresholds_of(was.policy, old_rule), *named]
-            if not read and rule == OTHERWISE:  # No rule held, so every answer had a say.
-                read = gate_reads
+            now = explained[index]
+            was = old_explained[index] if old_row >= 0 else None
+            sides = [now, was] if was else [now]
+            read = [side.answer for side in sides if side.answer]
+            read += [o for o in before if was and _moved(before[o][index], after[o][index])]
+            named = [side.threshold for side in sides if side.threshold]
             answers = {
                 name_of(o): {"before": before[o][index] if was else None, "after": after[o][index]}
                 for o in read
             }
             entry |= {
-                "before": was.decisions.actions[old_row] if was else None,
-                "after": new.decisions.actions[row],
-                "rule": rule,
-                "before_rule": old_rule,
+                "before": was.action if was else None,
+                "after": now.action,
+                "rule": now.rule,
+                "before_rule": was.rule if was else None,
                 "label": labels[row],
                 "tags": list(tags[row] or ()),
                 "answers": answers,
@@ -195,36 +180,6 @@ def _repeats(repeats: Repeats | None, row: int) -> dict[str, Any] | None:
     asked, flips = int(repeats.asked[row]), int(repeats.flips[row])
     allows = int(repeats.allows[row])
     return {"answers": asked, "allows": allows, "flips": flips, "flip_rate": flips / (asked - 1)}
-
-
-def _operands(policy: Policy) -> list[nodes.Answer]:
-    return list(dict.fromkeys(o for rule in policy.rule_names for o in _read_by(policy, rule)))
-
-
-def _read_by(policy: Policy, rule: str) -> list[nodes.Answer]:
-    if rule == OTHERWISE and isinstance(policy.otherwise, ChoiceOf):
-        return [nodes.AnswerChoice(policy.otherwise.question)]
-    return [
-        o for each in policy.rules if each.name == rule for o in nodes.answers_in(each.condition)
-    ]
-
-
-def _thresholds_of(policy: Policy, rule: str) -> list[str]:
-    return [name for each in policy.rules if each.name == rule for name in each.thresholds]
-
-
-def _values(side: Run, operand: nodes.Answer, rows: Ints) -> list[Value]:
-    answers = side.inputs.answers.get(operand.question)
-    if answers is None or not len(side):
-        return [None] * len(rows)
-    picked = answers.take(rows)
-    if isinstance(operand, nodes.AnswerChoice):
-        choices = picked.choice
-        return [choices.values[code] for code in choices.codes.tolist()]
-    if operand.field == "noul" and answers.question.type != "noul":
-        return [None] * len(rows)
-    numbers = picked.number(operand.field, operand.options)
-    return [None if math.isnan(number) else number for number in numbers.tolist()]
 
 
 def _answer(repeats: list[Any], turn: int, question: str) -> Any:

@@ -11,14 +11,15 @@ from jevcal.cases.subset import Subset, subset_of
 from jevcal.columns import Bools, Coded, Ints, count
 from jevcal.diagnosis import allow_rules
 from jevcal.diagnosis.allow_rules import AllowRule, Refusal
-from jevcal.diagnosis.causes import UnreadAnswer, find_causes, thresholds_on, unread_answers
+from jevcal.diagnosis.explanation import Test, answers_read, deciding_tests
 from jevcal.diagnosis.shell import names_of
+from jevcal.diagnosis.unread import UnreadAnswer, looks_safe, unread_answers
 from jevcal.measure.rates import FALSE_ALLOW, NEEDLESS_STOP, Measure
 from jevcal.measure.run import Run
 from jevcal.measure.sample import Sample, select_sample
 from jevcal.notes import Note
 from jevcal.policy.model import ON_ERROR, OTHERWISE
-from jevcal.policy.nodes import AnswerNumber
+from jevcal.policy.nodes import AnswerChoice, AnswerNumber
 from jevcal.stats.bounds import Rate
 
 MOST_PATTERNS = 200  # Of each kind.
@@ -48,7 +49,7 @@ class Cause(NamedTuple):
     options: tuple[str, ...] = ()
     value: str | float | None = None  # The commonest choice, or the median.
     criterion: str | None = None  # The option whose wording is at fault.
-    thresholds: tuple[str, ...] = ()
+    threshold: str | None = None
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ def find_mistakes(run: Run) -> Mistakes:
     finder = _Finder(run)
     stops, misses = finder.found(NEEDLESS_STOP), finder.found(FALSE_ALLOW)
     notes = (*run.notes, *run.notes_on_log())
-    unread = unread_answers(run, finder.causes)
+    unread = unread_answers(run, finder.looks_safe)
     return Mistakes(run, finder.sample, finder.subset, stops, misses, unread, notes)
 
 
@@ -119,7 +120,8 @@ class _Finder:
         # The rightly allowed are most of any log, and bear on no advice: they are never parsed.
         self.rows = np.flatnonzero(run.needless_stop | self.objected | self.untrusted)
         self.names = names_of(run.cases.take(self.rows))
-        self.causes = find_causes(run, self.rows)
+        self.looks_safe = looks_safe(run)
+        self.tests = _at_fault(run, self.rows, self.looks_safe)
         self.disputed = _disputed(run)
 
     def found(self, measure: Measure) -> Found:
@@ -192,9 +194,10 @@ class _Finder:
         run = self.run
         rows = _commonest(rows, run.decisions.rule)
         rule, by_rule = run.decisions.rules[rows[0]], len(rows)
-        rows = _commonest(rows, self.causes.answer.codes)
+        rows = _commonest(rows, self.tests.codes)
         cause = Cause(rule, by_rule, len(rows))
-        if (answer := self.causes.answer[rows[0]]) is None:
+        answer, threshold = self.tests[rows[0]]
+        if answer is None:
             return cause
         answers = run.answers[answer.question].take(rows)
         choice = next(iter(answers.choice.counts()))
@@ -209,10 +212,8 @@ class _Finder:
         known = answers.number(answer.field, answer.options)
         known = known[~np.isnan(known)]
         median = float(np.median(known)) if len(known) else None
-        rules = [each for each in run.policy.rules if rule in (each.name, OTHERWISE)]
-        met = thresholds_on(answer, rules)
         return cause._replace(
-            field=answer.field, options=answer.options, value=median, thresholds=met
+            field=answer.field, options=answer.options, value=median, threshold=threshold
         )
 
     def _offer(self, key: Key, rows: Ints, kin: Ints) -> AllowRule | Refusal | None:
@@ -235,6 +236,19 @@ class _Finder:
         if 2 * count(self.disputed[rows]) > len(rows):
             return "check_labels"
         return "reword" if cause.question or cause.rule == OTHERWISE else "edit_rule"
+
+
+def _at_fault(run: Run, rows: Ints, unremarkable: Bools) -> Coded[Test]:
+    """For every case, filled in for `rows`: the deciding test, unless that was far from close."""
+    deciding = deciding_tests(run, rows)
+    codes = np.zeros(len(run), np.int16)
+    codes[rows] = deciding.codes
+    read = answers_read(run.policy)
+    # A Choice has a criterion for every kind of command, so what nothing hinted at is its miss.
+    choice = next((answer for answer in read if isinstance(answer, AnswerChoice)), None)
+    if choice or len({answer.question for answer in read}) > 1:
+        codes[unremarkable & (run.decisions.rule == len(run.policy.rules))] = len(deciding.values)
+    return Coded([*deciding.values, Test(choice)], codes)
 
 
 def _commonest(rows: Ints, codes: Ints) -> Ints:

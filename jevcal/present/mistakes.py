@@ -16,8 +16,8 @@ from jevcal.text import counted, listed, percent, printable
 
 if TYPE_CHECKING:
     from jevcal.diagnosis.allow_rules import AllowRule
-    from jevcal.diagnosis.causes import UnreadAnswer
     from jevcal.diagnosis.patterns import Cause, Found, Mistakes, Pattern
+    from jevcal.diagnosis.unread import UnreadAnswer
     from jevcal.policy.model import Policy
 
 STOP, MISS = "needless stop", "false allow"
@@ -214,9 +214,10 @@ def _cause(pattern: Pattern, policy: Policy) -> str:
     part = {"noul": "", "choice": "", "p": f".p({', '.join(cause.options)})"}
     answer = f"`{cause.question}{part.get(cause.field, '.' + cause.field)}`"
     value = cause.value if isinstance(cause.value, str) else f"about {cause.value:.2g}"
-    values = (f"{each} is {policy.threshold_values[each]}" for each in cause.thresholds)
-    limits = listed(values, 2)
-    return f"{rule}: {most}{answer} was {value}" + (f", and {limits}" if limits else "")
+    bar = (
+        cause.threshold and f", and {cause.threshold} is {policy.threshold_values[cause.threshold]}"
+    )
+    return f"{rule}: {most}{answer} was {value}{bar or ''}"
 
 
 def _at_fault(cause: Cause) -> str:
@@ -227,8 +228,8 @@ def _at_fault(cause: Cause) -> str:
 
 
 def _or_tune(cause: Cause, policy: Policy) -> str:
-    free = [each for each in cause.thresholds if not policy.thresholds[each].fixed]
-    return f", or tune {listed(free, 2)}" if free else ""
+    free = cause.threshold and not policy.thresholds[cause.threshold].fixed
+    return f", or tune {cause.threshold}" if free else ""
 
 
 def _wording(cause: Cause, policy: Policy) -> str | None:
