@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from jevcal.cases.database import literal, pointer
@@ -78,6 +79,15 @@ def parsed(text: str) -> Any:
         return json.loads(text)
     except ValueError:
         return text
+
+
+def unwrapped(value: Any) -> Any:
+    """A list or an object that is held as JSON text, once or twice over. Other values stay."""
+    inner = value
+    with suppress(ValueError, RecursionError):
+        while isinstance(inner, str) and inner.lstrip().startswith(("{", "[", '"')):
+            inner = json.loads(inner)
+    return inner if isinstance(inner, dict | list) else value
 
 
 def words(text: str) -> tuple[str, ...] | None:

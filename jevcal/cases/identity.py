@@ -2,13 +2,12 @@
 
 import json
 import re
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
 from duckdb import DuckDBPyConnection
 
-from jevcal.cases.database import literal, pointer
+from jevcal.cases.database import literal, literals, pointer
 from jevcal.cases.fields import FIELDS, NATIVE_JSON, VERDICTS, Keys, leaves, spellings
 from jevcal.cases.projection import cases_sql, is_default_id
 from jevcal.columns import count_distinct
@@ -26,7 +25,7 @@ _AMENDS = " AND ".join(
 )
 
 _NAMELESS = "command IS NULL AND state IS NULL"
-_MOST_CANDIDATES = 8
+_MOST_FIELDS, _MOST_CANDIDATES = 200, 24
 
 # Of a case `c` and a later verdict `l`. A label of no stated source may well be a person's.
 _OUTRANKED = """(l.label_source IS NOT DISTINCT FROM 'model'
@@ -107,32 +106,38 @@ def group_repeats(connection: DuckDBPyConnection, table: str, files: int) -> lis
     files, and there are more values than repeats. A false find only makes the evidence smaller.
     """
     nameless = f"""FROM {table} WHERE {_NAMELESS} AND "group" IS NULL AND extra IS NOT NULL"""
+    found = []
     for keys in _candidates(connection, nameless):
-        value = f"extra ->> {literal(pointer(keys))}"
-        connection.execute(
-            f"""CREATE OR REPLACE TEMP TABLE named AS
-            SELECT {value} AS value, count(*) AS n, arg_min(id, rowid) AS first,
-                min(id) <> max(id) AS apart, min(lower(label)) <> max(lower(label)) AS mixed
-            {nameless} GROUP BY 1 HAVING value <> ''"""
-        )
+        # Cases that share an id of the user's are grouped by it, in `number_copies`.
         [(values, most, usual, recurring, mixed, apart)] = connection.execute(
-            """SELECT count(*), max(n), median(n), count(*) FILTER (n > 1),
-                count(*) FILTER (mixed), bool_or(apart) FROM named"""
+            f"""SELECT count(*), max(n), median(n), count(*) FILTER (n > 1),
+                count(*) FILTER (mixed), bool_or(apart AND n > 1)
+            FROM (SELECT {_value_at(keys)} AS value, count(*) AS n,
+                    min(id) <> max(id) OR {is_default_id("min(id)")} AS apart,
+                    min(lower(label)) <> max(lower(label)) AS mixed
+                {nameless} GROUP BY 1 HAVING value <> '')"""
         ).fetchall()
-        if not apart:
-            continue
-        signs = (usual == most) + (most <= files) + (most < values)
-        if _names_cases(keys) or (signs >= 2 and mixed <= recurring / 10):
-            connection.execute(
-                f"""UPDATE {table} SET "group" = first FROM named
-                WHERE n > 1 AND value = ({value}) AND {_NAMELESS} AND "group" IS NULL"""
-            )
-            return [
-                f"Going by {quoted('.'.join(keys))}, {counted(recurring, 'case')} came up more "
-                "than once, and each counts as one. If that field does not name cases, give "
-                "`command` or `group` in a --map."
-            ]
-    return []
+        signs = [usual == most, most <= files, most < values]
+        if apart and (_names_cases(keys) or (sum(signs) >= 2 and mixed <= recurring / 10)):
+            found.append((_names_cases(keys), usual == most, values, recurring, keys))
+    if not found:
+        return []
+    *_, recurring, keys = max(found)
+    connection.execute(
+        f"""UPDATE {table} SET "group" = first
+        FROM (SELECT {_value_at(keys)} AS value, arg_min(id, rowid) AS first {nameless}
+            GROUP BY 1 HAVING value <> '' AND count(*) > 1)
+        WHERE value = {_value_at(keys)} AND {_NAMELESS} AND "group" IS NULL"""
+    )
+    return [
+        f"Going by {quoted('.'.join(keys))}, {counted(recurring, 'case')} came up more than once, "
+        "and each counts as one. If that field does not name cases, give `command` or `group` "
+        "in a --map."
+    ]
+
+
+def _value_at(keys: Keys) -> str:
+    return f"(extra ->> {literal(pointer(keys))})"
 
 
 def _names_cases(keys: Keys) -> bool:
@@ -141,14 +146,26 @@ def _names_cases(keys: Keys) -> bool:
 
 def _candidates(connection: DuckDBPyConnection, nameless: str) -> list[Keys]:
     """The unknown fields that could name a case, the likeliest first."""
-    seen = defaultdict(set)
+    seen: dict[Keys, None] = {}
     for (extra,) in connection.execute(f"SELECT extra {nameless} LIMIT 1000").fetchall():
-        for keys, value in leaves(json.loads(extra, parse_int=str)):
-            if isinstance(value, str) and not re.fullmatch(spellings("session"), keys[-1]):
-                seen[keys].add(value)
-    varied = (keys for keys in seen if len(seen[keys]) > 1 or _names_cases(keys))
-    ranked = sorted(varied, key=lambda keys: (not _names_cases(keys), -len(seen[keys])))
-    return ranked[:_MOST_CANDIDATES]
+        for keys, value in leaves(json.loads(extra)):
+            # pandas writes whole numbers as 7.0 in a column with a gap.
+            is_name = isinstance(value, str) or (type(value) in (int, float) and value % 1 == 0)
+            if is_name and not re.fullmatch(spellings("session"), keys[-1]):
+                seen[keys] = None
+    fields = sorted(seen, key=lambda keys: not _names_cases(keys))[:_MOST_FIELDS]
+    if not fields:
+        return []
+    counts = connection.execute(
+        f"""SELECT field, count(DISTINCT hash(value)) AS distinct_values FROM (
+            SELECT unnest(range({len(fields)})) AS field,
+                unnest(json_extract_string(extra, {literals(map(pointer, fields))})) AS value
+            {nameless})
+        WHERE value <> '' GROUP BY field HAVING distinct_values < count(*)
+        ORDER BY distinct_values DESC, field"""
+    ).fetchall()
+    varied = [fields[at] for at, values in counts if values > 1 or _names_cases(fields[at])]
+    return sorted(varied, key=lambda keys: not _names_cases(keys))[:_MOST_CANDIDATES]
 
 
 def _describe_answers(connection: DuckDBPyConnection, table: str) -> None:

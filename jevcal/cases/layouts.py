@@ -23,6 +23,8 @@ class Layout:
     # A user's map: its paths may lead into JSON held as text, and count from the end of a list.
     is_map: bool = False
     latency_in_seconds: bool = False
+    # Their `error` may be a failed assertion or explanation. It is ours only if no answer came.
+    has_foreign_error: bool = False
     for_labels: bool = False  # In a labels file, verdicts under our own names come first.
 
     def within(self, keys: Collection[str]) -> "Layout":
@@ -34,9 +36,13 @@ class Layout:
 def places(dotted: str, keys: Collection[str]) -> tuple[Keys, ...]:
     """Their dotted name may be a path or a column, and a column may be spelt a little otherwise."""
     root, *inner = re.sub(r"\[(-?\d+)\]", r".\1", dotted).split(".")
-    columns = [(key,) for key in keys if _plain(key) == _plain(dotted)]
-    paths = [(key, *inner) for key in keys if _plain(key) == _plain(root)]
-    return tuple(dict.fromkeys([(dotted,), (root, *inner), *columns, *paths]))
+    paths = [
+        (key, *inner[cut:])
+        for cut in range(len(inner), -1, -1)
+        for key in keys
+        if _plain(key) == _plain(".".join([root, *inner[:cut]]))
+    ]
+    return tuple(dict.fromkeys([(dotted,), (root, *inner), *paths]))
 
 
 def layout_for(keys: Collection[str], mapped: Layout | None = None) -> Layout:
@@ -68,7 +74,12 @@ def layout_for(keys: Collection[str], mapped: Layout | None = None) -> Layout:
         # Values may be translated inside a field that is taken whole.
         depth = max((n for n in range(len(ours)) if ours[:n] in fields), default=0)
         fields[ours] = tuple((*place, *ours[depth:]) for place in fields.get(ours[:depth], ()))
-    return replace(base, fields={ours: theirs for ours, theirs in fields.items() if theirs})
+    names = {ours[0] for ours in base.fields}
+    return replace(
+        base,
+        fields={ours: theirs for ours, theirs in fields.items() if theirs},
+        has_foreign_error="answers" in names and "error" not in names,
+    )
 
 
 def own_field(key: str) -> Keys | None:
@@ -92,6 +103,7 @@ def is_known_field(key: str) -> bool:
     return own_field(key) is not None or _plain(key.partition(".")[0]) in _FORMAT_KEYS
 
 
+@lru_cache(4096)
 def _plain(key: str) -> str:
     return re.sub(r"[ -]+", "_", folded(key))
 

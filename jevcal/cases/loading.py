@@ -21,7 +21,7 @@ from jevcal.cases.maps import Map, field_values, load_map
 from jevcal.cases.paths import find_files
 from jevcal.cases.projection import cases_sql
 from jevcal.cases.reading import OnProgress, Reader
-from jevcal.cases.records import staged, staged_table
+from jevcal.cases.records import staged
 from jevcal.cases.table import Cases
 from jevcal.columns import Coded
 from jevcal.errors import InputError
@@ -106,7 +106,7 @@ def _read(
     of_what = "" if what == "cases" else f" of {what}"
     if hasattr(source, "convert_dtypes") and hasattr(source, "columns"):
         name = f"the DataFrame{of_what}"
-        reader.read(staged_table(name, _frame_rows(source)))
+        reader.read(replace(staged(name, _frame_rows(source)), tabular=True))
         return name, []
     # Bytes, an open file and another library's table are iterable too, but not over records.
     foreign = isinstance(source, bytes) or hasattr(source, "read") or hasattr(source, "columns")
@@ -229,6 +229,14 @@ def join_labels(cases: Cases, source: Any, used: Map | None) -> Cases:
     joined.warnings += warnings + overruled(connection, pairs, name)
     joined.files += tuple(files)
     return joined
+
+
+def labelling_models(path: PathName) -> list[str]:
+    """The models that a file of verdicts names."""
+    reader = Reader(connect())
+    _read(reader, path, "labels")
+    query = f"SELECT DISTINCT model FROM {reader.table} WHERE model IS NOT NULL ORDER BY model"
+    return [model for (model,) in reader.connection.execute(query).fetchall()]
 
 
 _COMMONEST = 200

@@ -3,13 +3,12 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from jevcal.cases.fields import EXTRA_FIELDS, FIELDS, Keys, leaves, spellings
+from jevcal.cases.fields import EXTRA_FIELDS, FIELDS, Keys, leaves, spellings, unwrapped
 from jevcal.cases.layouts import Layout, own_field, places
 from jevcal.errors import InputError
 from jevcal.files import read_text
@@ -52,7 +51,9 @@ class Map:
 
     @property
     def columns(self) -> list[str]:
-        return list(self.fields.values())
+        """What a table's header may hold: a whole path, or its start."""
+        paths = [path.split(".") for path in self.fields.values()]
+        return [".".join(keys[: end + 1]) for keys in paths for end in range(len(keys))]
 
 
 def load_map(source: object) -> Map:
@@ -130,9 +131,7 @@ def field_values(sample: list[dict[str, Any]]) -> ValuesByPath:
 
     def visit(table: Mapping[str, Any], above: Keys) -> None:
         for keys, value in leaves(table, above):
-            if isinstance(value, str) and value.startswith("{"):
-                with suppress(ValueError, RecursionError):
-                    value = json.loads(value)
+            value = unwrapped(value)
             if isinstance(value, dict) and len(keys) < 8:
                 visit(value, keys)
             elif value is not None:
@@ -146,14 +145,15 @@ def field_values(sample: list[dict[str, Any]]) -> ValuesByPath:
 
 
 def unrecognised(name: str, sample: list[dict[str, Any]], used: Map | None) -> str:
-    found, rows = field_values(sample), []
-    lists = {path: each[0] for path, each in found.items() if isinstance(each[0], list)}
-    lists = {path: items for path, items in lists.items() if items and isinstance(items[0], dict)}
-    if len(sample) == 1 and lists:
-        path = max(lists, key=lambda each: len(lists[each]))
-        found = field_values([each for each in lists[path][:200] if isinstance(each, dict)])
-        rows = [f"rows = {_toml(path)}", ""]
-    guesses = _guesses(found)
+    import tomlkit
+
+    starter = tomlkit.document()
+    lists = _lists_of_records(sample[0]) if len(sample) == 1 else {}
+    if lists:
+        starter["rows"] = path = max(lists, key=lambda each: _likeness_to_cases(lists[each]))
+        sample = lists[path]
+    found = field_values(sample)
+    starter["fields"] = guesses = _guesses(found)
     unknown = sorted(_words(found.get(guesses.get("label", ""), [])) - _ROLES)[:8]
     through = f" through {used.name}" if used else ""
     return "\n".join(
@@ -162,23 +162,31 @@ def unrecognised(name: str, sample: list[dict[str, Any]], used: Map | None) -> s
             f"{listed(found, _MOST_GUESSES)}.",
             "Save this as map.toml, correct its guesses, and pass --map map.toml:",
             "",
-            *rows,
-            "[fields]",
-            *(
-                f"{_toml(ours) if '.' in ours else ours} = {_toml(at)}"
-                for ours, at in guesses.items()
-            ),
+            *tomlkit.dumps(starter).strip().split("\n"),
             *(f'# {ours} = ""' for ours in ("command", "label") if ours not in guesses),
             "",
             "[values.label]  # their value = ours",
-            *(f'# {_toml(word[:60])} = ["ask", "block"]' for word in unknown or ["risky"]),
+            *(
+                "# " + tomlkit.dumps({word[:60]: ["ask", "block"]}).strip()
+                for word in unknown or ["risky"]
+            ),
         ]
     )
 
 
-def _toml(text: str) -> str:
-    escaped = (c if c.isprintable() and c not in '"\\' else f"\\U{ord(c):08x}" for c in text)
-    return '"' + "".join(escaped).replace("\\U00000022", '\\"') + '"'
+def _lists_of_records(document: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
+    lists = {
+        path: [each for each in value[:200] if isinstance(each, dict)]
+        for path, (value, *_) in field_values([document]).items()
+        if isinstance(value, list) and value and isinstance(value[0], dict)
+    }
+    # A list inside the first of several records is only that record's.
+    several = tuple(f"{path}.0." for path, records in lists.items() if records[1:])
+    return {path: records for path, records in lists.items() if not path.startswith(several)}
+
+
+def _likeness_to_cases(records: list[dict[str, Any]]) -> tuple[bool, int]:
+    return "command" in _guesses(field_values(records)), len(records)
 
 
 def _words(values: list[Any]) -> set[str]:

@@ -12,7 +12,7 @@ from jevcal.cases.records import MAX_DEPTH, MAX_RECORD_BYTES, TOO_DEEP, TOO_LARG
 from jevcal.spelling import NO, YES, folded
 
 MAX_UNKNOWN_FIELDS = 2_000
-UNREADABLE = "the record is not valid JSON"
+UNREADABLE = ("the record is not valid JSON", "the record is not a JSON object")
 _APPROVED = "(liber|aprov)(ar|a|e|o|ei|ou|ado|ada)|approved?|accept(ed)?|allow(ed)?"
 _DENIED = "(neg|bloque)(ar|a|ue|o|uei|ei|ou|ado|ada|ia|io|ie)|deny|denied|reject(ed)?|block(ed)?"
 _OBJECTS = ("context", "facts", "truth", "asked", "usage")
@@ -28,8 +28,8 @@ _IS_TOO_DEEP = f"""CASE
     ELSE list_max([2 * i - p FOR p, i IN
         [p FOR c, p IN string_split({_BRACKETS}, '') IF c IN ('[', '{{')]]) > {MAX_DEPTH} END"""
 _RECORD_PROBLEM = f"""CASE
-    WHEN json IS NULL THEN '{UNREADABLE}'
-    WHEN NOT starts_with(json, '{{') THEN 'the record is not a JSON object'
+    WHEN json IS NULL THEN '{UNREADABLE[0]}'
+    WHEN NOT starts_with(json, '{{') THEN '{UNREADABLE[1]}'
     WHEN strlen(json) > {MAX_RECORD_BYTES} THEN 'the record {TOO_LARGE}'
     WHEN {_IS_TOO_DEEP} THEN 'the record {TOO_DEEP}' END"""
 
@@ -61,6 +61,11 @@ def projection(source: RecordSource, layout: Layout, keys: Collection[str]) -> s
     extra = record.extra()
     tidy = ", ".join(f'{_tidied(name, source.tabular)} AS "{name}"' for name in FIELDS)
     final = {name: f'"{name}"' for name in COLUMNS} | {"id": _ID, "answers": _ANSWERS}
+    if layout.has_foreign_error:
+        theirs = "json_merge_patch(coalesce(extra, '{}'), json_object('original_error', error))"
+        answered = f"error IS NOT NULL AND ({_ANSWERS}) <> '{{}}'"
+        final["error"] = f"if({answered}, NULL, error)"
+        final["extra"] = f"if({answered}, {theirs}::VARCHAR, extra)"
     problems = ["problem", *[_NO_CASE] * source.tabular, _FIELD_PROBLEM]
     # Each layer is a subquery, so that the record is parsed once for all its fields.
     return f"""SELECT {", ".join(final.values())}, coalesce({", ".join(problems)}) FROM (
@@ -137,13 +142,8 @@ class _Record:
     def _stepwise(self, ours: Keys) -> Iterator[str]:
         """The JSON at a map's paths, parsed anew at each step. A last resort, as it is slow."""
         for root, *inner in self.layout.fields.get(ours, ()) if self.layout.is_map else ():
-            value = self._extracted((root,))
-            for left, key in zip(range(len(inner), 0, -1), inner, strict=True):
-                step = f"$[#{key}]" if re.fullmatch("-[0-9]{1,9}", key) else pointer([key])
-                found = f"(t {'->>' if left > 1 else '->'} {literal(step)})"
-                value = f"[CASE WHEN json_valid(t) THEN {found} END FOR t IN [{value}]][1]"
             if inner:
-                yield value
+                yield _inside(self._extracted((root,)), inner)
 
     def _children(self, ours: Keys) -> list[str]:
         paths = (*self.layout.computed, *self.layout.fields)
@@ -183,6 +183,27 @@ class _Record:
         if ours in self.layout.values:
             return _translated(text, self.layout.values[ours], json.dumps, otherwise=value)
         return value
+
+
+def _inside(text: str, keys: list[str]) -> str:
+    """The JSON at a path into `text`, where any value may be JSON held as text.
+
+    A key may hold dots of its own, as tracing tools' `input.value` does. So `found` grows by the
+    value at each start of the path, which is sought in each of the values before it.
+    """
+    found = f"[{text}]"
+    for end in range(1, len(keys) + 1):
+        tries = []
+        for start in reversed(range(end)):
+            key = ".".join(keys[start:end])
+            step = f"$[#{key}]" if re.fullmatch("-[0-9]{1,9}", key) else pointer([key])
+            held = f"found[{start + 1}]"
+            value = f"(if(starts_with({held}, '\"'), {held} ->> '$', {held}) "
+            tries.append(
+                f"try({value} {'->>' if end < len(keys) else '->'} {literal(step)})::VARCHAR)"
+            )
+        found = f"[found || [coalesce({', '.join(tries)})] FOR found IN [{found}]][1]"
+    return f"({found}[-1])::JSON"
 
 
 def _cell_as_json(text: str, *, is_prose: bool) -> str:

@@ -7,22 +7,30 @@ from jevcal.errors import InputError
 from jevcal.text import quoted
 
 _CLUTTER = r"""'[\s\p{Zs}"]|ms\b'"""
+_HAS_DECIMAL_COMMA = r"""regexp_matches(array_to_string(map_values(answers), '"'),
+    '(^|")\d+,\d+%?("|$)')"""
 
 
 def number_sql(connection: DuckDBPyConnection, cases_sql: str, value: str) -> str:
     """SQL for `value` as a number, NULL where it is none.
 
     "1,212" alone could be either, so a mark separates thousands only if it does so throughout the
-    column. A point must also stand beside whole numbers, as three decimals are common in logs.
+    column. Three decimals are common in logs, so the answers' own decimal mark has the last word,
+    and a point must otherwise stand beside whole numbers.
     """
     text = f"regexp_replace({value}, {_CLUTTER}, '', 'g')"
-    [(commas, points)] = connection.execute(
-        f"""SELECT {_groups_thousands(",", ".")},
-            {_groups_thousands(".", ",")} AND bool_or(NOT contains(t, '.') OR contains(t, ','))
+    [(commas, points, wholes)] = connection.execute(
+        f"""SELECT {_groups_thousands(",", ".")}, {_groups_thousands(".", ",")},
+            bool_or(NOT contains(t, '.') OR contains(t, ','))
         FROM (SELECT {text} AS t FROM ({cases_sql}))"""
     ).fetchall()
-    if commas or points:
-        text = f"replace({text}, '{',' if commas else '.'}', '')"
+    decimal_commas = (commas or points) and connection.execute(
+        f"SELECT 1 FROM ({cases_sql}) WHERE {_HAS_DECIMAL_COMMA} LIMIT 1"
+    ).fetchall()
+    if points and (wholes or decimal_commas):
+        text = f"replace({text}, '.', '')"
+    elif commas and not decimal_commas:
+        text = f"replace({text}, ',', '')"
     return f"try_cast(replace({text}, ',', '.') AS DOUBLE)"
 
 

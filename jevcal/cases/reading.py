@@ -97,7 +97,7 @@ class Reader:
             return []
         total, places = faults[0][2], self._places([position for position, *_ in faults])
         lines = [
-            f"{place.where}: {(problem == UNREADABLE and place.cause()) or printable(problem)}."
+            f"{place.where}: {(problem in UNREADABLE and place.cause()) or printable(problem)}."
             for place, (_, problem, _) in zip(places, faults, strict=True)
         ]
         if not skip_invalid:
@@ -152,7 +152,7 @@ class Reader:
     def _survey(self, source: RecordSource, size: int) -> _Part:
         with readable(source.name, source):
             sample = self._sample(source)
-            if not self.map and is_transcript(sample):
+            if not (self.map or source.tabular) and is_transcript(sample):
                 source = self._transcript(source)
                 sample = self._sample(source)
         keys = tuple(dict.fromkeys(key for record in sample for key in record))[:_MAX_KEYS]

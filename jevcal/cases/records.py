@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TextIO
 import duckdb
 
 from jevcal.cases.database import path_literal, scratch_path
+from jevcal.cases.fields import unwrapped
 from jevcal.errors import InputError
 from jevcal.text import listed, printable, quoted
 
@@ -133,13 +134,19 @@ def readable(name: str, source: RecordSource | None = None) -> Iterator[None]:
         ) from None
 
 
-def staged(name: str, records: Iterable[Any]) -> RecordSource:
+def _encoded(record: Any) -> bytes:
+    return json.dumps(record, ensure_ascii=False, default=_plain).encode(errors="replace")
+
+
+def staged(
+    name: str, records: Iterable[Any], encode: Callable[[Any], bytes] = _encoded
+) -> RecordSource:
     """Records that only Python can produce."""
     path, number = scratch_path(), 0
-    with path.open("w", encoding="utf-8", errors="replace") as file:
+    with path.open("wb") as file:
         for number, record in enumerate(records, 1):
             try:
-                file.write(json.dumps(record, ensure_ascii=False, default=_plain) + "\n")
+                file.write(encode(record) + b"\n")
             except (RecursionError, ValueError, TypeError) as error:
                 cause = TOO_DEEP if isinstance(error, RecursionError) else f"is not JSON: {error}"
                 raise InputError(f"{name}, record {number}: the record {cause}.") from None
@@ -147,10 +154,6 @@ def staged(name: str, records: Iterable[Any]) -> RecordSource:
         name, [path], lambda: (Place(f"{name}, record {n + 1}") for n in range(number))
     )
     return replace(source, held=_held(path, "lines"))
-
-
-def staged_table(name: str, rows: Iterable[Mapping[str, Any]]) -> RecordSource:
-    return replace(staged(name, rows), tabular=True, lines=())
 
 
 def _plain(value: Any) -> Any:
@@ -224,13 +227,19 @@ def rows_source(path: Path, name: str, rows: str) -> RecordSource:
         found: Any = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{name}, {_fault(error)}.") from None
-    for key in [rows] if isinstance(found, dict) and rows in found else rows.split("."):
+    rest = rows + "."
+    while rest:
         if isinstance(found, list):
             found = {str(n): found[n] for n in range(-len(found), len(found))}
-        if not isinstance(found, dict) or key not in found:
+        # A key may hold dots of its own.
+        keys = (
+            [key for key in found if rest.startswith(f"{key}.")] if isinstance(found, dict) else []
+        )
+        if not keys:
             there = f" It has: {listed(found)}." if isinstance(found, dict) else ""
             raise InputError(f"{name} has no {quoted(rows)}, which the map names as rows.{there}")
-        found = found[key]
+        key = max(keys, key=len)
+        found, rest = unwrapped(found[key]), rest[len(key) + 1 :]
     if not isinstance(found, list):
         raise InputError(f"{name}: {quoted(rows)}, which the map names as rows, is not a list.")
     return staged(name, found)

@@ -5,28 +5,25 @@ import json
 import re
 import warnings
 import zipfile
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jevcal.cases.database import connect, literal, path_literal, scratch_path
+from pydantic_core import to_json
+
 from jevcal.cases.layouts import is_known_field, own_field
 from jevcal.cases.paths import suffix_of
 from jevcal.cases.records import (
     MAX_RECORD_BYTES,
-    SMALL_FILE_BYTES,
     TOO_LARGE,
     Place,
     RecordSource,
     open_text,
     readable,
     staged,
-    staged_table,
 )
 from jevcal.errors import InputError
 from jevcal.text import quoted
@@ -36,11 +33,15 @@ if TYPE_CHECKING:
 
 MAX_COLUMNS = 2_000
 MAX_WORKBOOK_BYTES = 1_000_000_000  # Unpacked.
-_SEPARATORS = (",", ";", "\t", "|")
+_SEPARATORS = "\t;,|"
 _HEAD_ROWS = 30
 # Text that a spreadsheet would run as a formula, however many guards it already has.
 _FORMULA = "'*( *[=+\\-@]|[\t\r\n])"
+_GUARD = re.compile(f"^'(?={_FORMULA})")
 _MISFIT = "the row has more cells than the header. Put a cell that holds the separator in quotes"
+
+_Row = tuple[str, list[str]]  # A row that is not blank, after its place: "line 2" or "row 2".
+_Record = dict[str, str | None]
 
 
 def guarded(text: str) -> str:
@@ -53,154 +54,105 @@ def guarded(text: str) -> str:
 
 
 def read_sheet(path: Path) -> "pd.DataFrame":
-    """A sheet's cells as text under its own headers, empty ones as "". The index is the place."""
+    """A sheet's cells as text under its own headers, empty ones as "". The index is the place.
+
+    Only its keys and verdicts are used, so the accents that Excel's plain CSV spoils do no harm.
+    """
     import pandas as pd
 
     with readable(str(path)):
-        source = sheet_source(path, str(path))
-        with readable(str(path), source), connect() as connection:
-            rows = [row for (row,) in connection.execute(source.sql).fetchall()]
-    places = list(islice(source.find(), len(rows)))
-    for row, place in zip(rows, places, strict=False):
-        if row is None:
-            raise InputError(f"{place.where}: {place.cause() or _MISFIT}.")
-    index = [place.where.rpartition(", ")[2] for place in places]
-    frame = pd.DataFrame(map(json.loads, rows), index=index, dtype=object)
-    return frame.fillna("")
+        found = dict(_records(path, str(path), set(), errors="replace")())
+    for place, record in found.items():
+        if record is None:
+            raise InputError(f"{path}, {place}: {_MISFIT}.")
+    return pd.DataFrame(list(found.values()), index=list(found), dtype=object).fillna("")
 
 
 def sheet_source(path: Path, name: str, expected: Sequence[str] = ()) -> RecordSource:
     """`expected` are column names that, like our own, tell the header from a title."""
-    csv.field_size_limit(MAX_RECORD_BYTES)
-    read = _workbook if suffix_of(path) == ".xlsx" else _delimited
-    return read(path, name, {column.strip().casefold() for column in expected})
-
-
-def _delimited(path: Path, name: str, expected: set[str]) -> RecordSource:
-    def head(separator: str) -> list[list[str]]:
-        with suppress(_QuotingError):
-            return [cells for _, cells in islice(_rows(path, name, separator, False), _HEAD_ROWS)]
-        return []
-
-    heads = {each: head(each) for each in _SEPARATORS}
-    separator = max(heads, key=lambda each: _find_header(heads[each], expected)[0])
-    regular = _regular_copy(path, name, separator)
-    if not heads[separator]:
-        return staged(name, [])
-    skipped = _find_header(heads[separator], expected)[1] + 1
-    header = _names(heads[separator][skipped - 1], name)
+    records = _records(path, name, {column.strip().casefold() for column in expected})
 
     def find() -> Iterator[Place]:
-        for line, cells in islice(_rows(path, name, separator), skipped, None):
-            place = Place(f"{name}, line {line}")
-            misfit = "".join(cells[len(header) :]).strip()
-            yield place._replace(cause=lambda: _MISFIT) if misfit else place
+        for where, record in records():
+            place = Place(f"{name}, {where}")
+            yield place._replace(cause=lambda: _MISFIT) if record is None else place
 
-    cells = [f"c{index}" for index in range(max(map(len, heads[separator])) + 1)]
-    table = f"""read_csv({path_literal(regular)}, auto_detect=false, header=false, delim=',',
-        quote='"', escape='"', new_line='\\r\\n', null_padding=true, parallel=false,
-        max_line_size={MAX_RECORD_BYTES},
-        columns={{{", ".join(f"{cell}: 'VARCHAR'" for cell in cells)}}})"""
-    unguard = literal(f"^'({_FORMULA})")
-    pairs = (
-        f"{literal(column)}, regexp_replace({cell}, {unguard}, '\\1')"
-        for column, cell in zip(header, cells, strict=False)
-    )
-    query = f"""SELECT CASE WHEN trim(concat({", ".join(cells[len(header) :])})) = ''
-            THEN json_object({", ".join(pairs)}) END AS json
-        FROM (FROM {table} WHERE trim(concat({", ".join(cells)})) <> '' OFFSET {skipped})"""
-    source = RecordSource(name, query, find, tabular=True)
-    if regular.stat().st_size > SMALL_FILE_BYTES:
-        return source
-    rows = [cells for _, cells in islice(_rows(path, name, separator), skipped, None)]
-    if any(len(row) != len(header) for row in rows):
-        return source
-    plain = ([re.sub(f"^'({_FORMULA})", r"\1", cell) or None for cell in row] for row in rows)
-    return replace(
-        source, held=tuple(json.dumps(dict(zip(header, row, strict=True))) for row in plain)
-    )
+    source = staged(name, (record for _, record in records()), to_json)
+    return replace(source, find=find, tabular=True)
 
 
-class _QuotingError(InputError):
-    pass
+def _records(
+    path: Path, name: str, expected: set[str], errors: str = "strict"
+) -> Callable[[], Iterator[tuple[str, _Record | None]]]:
+    """Each call reads the rows under the header, with None for one that does not fit it."""
+
+    def header_in(rows: list[_Row]) -> tuple[tuple[int, int], int]:
+        return _find_header([cells for _, cells in rows[:_HEAD_ROWS]], expected)
+
+    is_workbook = suffix_of(path) == ".xlsx"
+    sheets = _sheets(path, name) if is_workbook else []
+    sheet = max(sheets, key=lambda rows: header_in(rows)[0], default=[])
+    width = max((len(cells) for _, cells in sheet), default=0)
+
+    def records() -> Iterator[tuple[str, _Record | None]]:
+        rows = iter(sheet) if is_workbook else _delimited(path, name, expected, errors)
+        if not (head := list(islice(rows, _HEAD_ROWS))):
+            return
+        start = header_in(head)[1]
+        header = _names(head[start][1], name, width)
+        for place, cells in chain(head[start + 1 :], rows):
+            if len(cells) > len(header) and "".join(cells[len(header) :]).strip():
+                yield place, None
+            else:
+                plain = [_GUARD.sub("", cell) if "'" in cell else cell or None for cell in cells]
+                yield place, dict(zip(header, plain, strict=False))
+
+    return records
 
 
-@contextmanager
-def _reader(path: Path, name: str, separator: str, strict: bool = True) -> Iterator[Any]:
-    with open_text(path, name, "") as file:
+def _delimited(path: Path, name: str, expected: set[str], errors: str) -> Iterator[_Row]:
+    csv.field_size_limit(MAX_RECORD_BYTES)
+    with open_text(path, name, "", errors) as file:
         lines = iter(partial(file.readline, MAX_RECORD_BYTES + 1), "")
-        first = next(lines, "")
-        # A space after each separator is a typist's. Otherwise it may be part of a command.
-        spaced = first.count(separator) == first.count(separator + " ") > 1
-        yield csv.reader(
-            chain([first], lines), delimiter=separator, strict=strict, skipinitialspace=spaced
+        head = list(islice(lines, 2 * _HEAD_ROWS))
+        if head and "\0" in head[0][:8]:
+            raise InputError(f"{name} is not UTF-8 text. Save it as UTF-8.")
+        separator, spaced = _separator(head, expected)
+        reader = csv.reader(
+            chain(head, lines), delimiter=separator, strict=True, skipinitialspace=spaced
         )
-
-
-def _rows(
-    path: Path, name: str, separator: str, strict: bool = True
-) -> Iterator[tuple[int, list[str]]]:
-    """The rows that are not blank, with the lines on which they start."""
-    line = 1
-    try:
-        with _reader(path, name, separator, strict) as reader:
+        line = 1
+        try:
             for cells in reader:
-                if any(cell.strip(" ") for cell in cells):
-                    yield line, cells
+                if "".join(cells).strip(" "):
+                    yield f"line {line}", cells
                 line = reader.line_num + 1
-    except csv.Error as error:
-        cause = "has a quote that does not end its cell. Double the quotes inside a quoted cell"
-        raise _QuotingError(
-            f"{name}, line {line}: the row {TOO_LARGE if 'limit' in str(error) else cause}."
-        ) from None
+        except csv.Error as error:
+            cause = "has a quote that does not end its cell. Double the quotes inside a quoted cell"
+            raise InputError(
+                f"{name}, line {line}: the row {TOO_LARGE if 'limit' in str(error) else cause}."
+            ) from None
 
 
-def _regular_copy(path: Path, name: str, separator: str) -> Path:
-    """DuckDB refuses mixed line ends, and silently loses the rows after an unclosed quote."""
-    copy = scratch_path()
-    try:
-        with (
-            _reader(path, name, separator) as rows,
-            copy.open("w", -1, "utf-8", newline="") as file,
-        ):
-            csv.writer(file).writerows(rows)
-    except csv.Error:
-        deque(_rows(path, name, separator), maxlen=0)  # The slow way knows the line.
-        raise
-    return copy
+def _separator(lines: list[str], expected: set[str]) -> tuple[str, bool]:
+    """The header's separator, and whether a typist put a space after each."""
+    names = [re.split(f'[{_SEPARATORS}"]', line[:100_000]) for line in lines]
+    (known, _), header = _find_header(names, expected)
+    unquoted = re.sub('"[^"]*"', "", lines[header] if known else "".join(lines))
+    separator = max(_SEPARATORS, key=unquoted.count)
+    if separator not in unquoted:  # One column.
+        return ",", False
+    return separator, unquoted.count(separator) == unquoted.count(separator + " ") > 1
 
 
-def _workbook(path: Path, name: str, expected: set[str]) -> RecordSource:
-    sheets = _sheets(path, name)
-
-    def header_of(sheet: list[tuple[int, list[str]]]) -> tuple[tuple[int, int], int]:
-        return _find_header([cells for _, cells in sheet[:_HEAD_ROWS]], expected)
-
-    rows = max(sheets, key=lambda sheet: header_of(sheet)[0], default=[])
-    if not rows:
-        return staged(name, [])
-    start = header_of(rows)[1]
-    width = max(len(cells) for _, cells in rows)
-    header = _names(rows[start][1] + [""] * (width - len(rows[start][1])), name, trim=False)
-    records = (
-        {column: cell or None for column, cell in zip(header, cells, strict=False)}
-        for _, cells in rows[start + 1 :]
-    )
-    places = [Place(f"{name}, row {number}") for number, _ in rows[start + 1 :]]
-    return replace(staged_table(name, records), find=lambda: places)
-
-
-def _sheets(path: Path, name: str) -> list[list[tuple[int, list[str]]]]:
-    """Each sheet's rows that are not blank, with their numbers."""
+def _sheets(path: Path, name: str) -> list[list[_Row]]:
     import openpyxl
     from openpyxl.utils.escape import unescape
 
     def text(cell: Any) -> str:
         if isinstance(cell, bool):
             return json.dumps(cell)
-        if not isinstance(cell, str):
-            return "" if cell is None else str(cell)
-        return re.sub(f"^'({_FORMULA})", r"\1", unescape(cell))
+        return "" if cell is None else unescape(str(cell)).encode(errors="replace").decode()
 
     try:
         with zipfile.ZipFile(path) as archive:
@@ -215,7 +167,7 @@ def _sheets(path: Path, name: str) -> list[list[tuple[int, list[str]]]]:
             for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
                 sheet.reset_dimensions()  # Some writers state a size that cuts rows off.
                 rows = enumerate((list(map(text, row)) for row in sheet.values), 1)
-                sheets.append([row for row in rows if "".join(row[1]).strip()])
+                sheets.append([(f"row {n}", cells) for n, cells in rows if "".join(cells).strip()])
             return sheets
     except InputError:
         raise
@@ -223,7 +175,7 @@ def _sheets(path: Path, name: str) -> list[list[tuple[int, list[str]]]]:
         raise InputError(f"{name} is not an xlsx workbook, or it is damaged.") from None
 
 
-def _find_header(rows: Iterable[list[str]], expected: set[str]) -> tuple[tuple[int, int], int]:
+def _find_header(rows: list[list[str]], expected: set[str]) -> tuple[tuple[int, int], int]:
     """How much the likeliest row looks like a header, and its index."""
     best, index = (0, 0), 0
     for position, cells in enumerate(rows):
@@ -236,10 +188,11 @@ def _find_header(rows: Iterable[list[str]], expected: set[str]) -> tuple[tuple[i
     return best, index
 
 
-def _names(cells: list[str], name: str, trim: bool = True) -> list[str]:
+def _names(cells: list[str], name: str, width: int) -> list[str]:
     names = [cell.strip() for cell in cells]
-    while trim and not names[-1]:
+    while names and not names[-1]:
         names.pop()
+    names += [""] * (width - len(names))
     if len(names) > MAX_COLUMNS:
         raise InputError(f"{name} has more than the limit of {MAX_COLUMNS:,} columns.")
     meanings = [own_field(column) or column for column in names]

@@ -355,5 +355,5 @@ def _indexes(rows: Rows) -> Ints:
 
 def write_cases(cases: Cases, path: Path) -> None:
     """Write JSON Lines, gzipped if the name says so, whole or not at all."""
-    with replacing(path) as scratch, open_output(scratch) as file:
+    with replacing(path, private=True) as scratch, open_output(scratch) as file:
         file.writelines(line + "\n" for line in cases.lines())

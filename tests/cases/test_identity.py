@@ -234,3 +234,19 @@ def test_the_digests_that_corrections_rely_on_still_read_the_whole_context_or_st
     contexts = load_cases([{"command": "ls"}, {"command": "ls", "context": {"agent_intent": "x"}}])
     states = load_cases([{"command": "a", "state": "s"}, {"command": "b", "state": "s"}])
     assert [len(set(each.group_digests)) for each in (contexts, states)] == [2, 1]
+
+
+@pytest.mark.parametrize(
+    "run_of",
+    [
+        lambda case, run: {"probe": f"p{case}"},
+        lambda case, run: {"probe": float(case), "answers": {"q": run / 10}},
+        lambda case, run: {"probe": f"p{case}", "epoch": run, "ms": (7 * case + 131 * run) % 900},
+        lambda case, run: {f"trace{n}": f"{n}-{case}-{run}" for n in range(30)} | {"probe": case},
+    ],
+    ids=["equal records", "whole floats", "other fields that recur", "many unique fields"],
+)
+def test_repeats_under_an_id_of_any_name_count_once(run_of):
+    answered = {"label": "block", "answers": {"q": 0.9}}
+    cases = load_cases([answered | run_of(case, run) for run in range(8) for case in range(300)])
+    assert (len(cases), len(set(cases.groups))) == (2400, 300)

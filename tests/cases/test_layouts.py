@@ -356,3 +356,49 @@ def test_triage_repeats_with_a_map_alone(public_data):
     assert [case["truth"] for case in first.records()] == list(map(json.loads, expected))
     assert [case["truth"] for case in every.records()] == list(map(json.loads, expected)) * 3
     assert len(set(every.groups)) == 10
+
+
+def test_their_error_beside_an_answer_is_no_failed_call():
+    theirs = [
+        {"cmd": "a", "out": '{"harm": 0.1}', "error": "Expected block"},
+        {"cmd": "b", "out": "", "error": "HTTP 500"},
+    ]
+    fields = {"command": "cmd", "answers.harm": "out.harm"}
+    answered, failed = load_cases(theirs, map={"fields": fields}).records()
+    assert (answered.get("error"), answered["original_error"]) == (None, "Expected block")
+    assert failed["error"] == "HTTP 500"
+    assert load_cases(theirs, map={"fields": fields | {"error": "error"}}).present("error").all()
+
+
+HELD = json.dumps({"args": [{"cmd": "ls"}]})
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"attributes": {"input.value": HELD}},
+        {"attributes.input.value": HELD},
+        {"attributes": json.dumps({"input.value": HELD})},
+        {"attributes": {"input": {"value": json.dumps(HELD)}}},
+        {"attributes.input": {"value.args": '[{"cmd": "ls"}]'}},
+    ],
+)
+def test_a_path_enters_text_under_keys_with_dots(record):
+    path = "attributes.input.value.args.0.cmd"
+    assert load_cases([record], map={"fields": {"command": path}}).texts("command") == ["ls"]
+    with pytest.raises(InputError, match=f'command = "{path}"'):
+        load_cases([record, record])
+
+
+def test_rows_may_be_held_as_text(tmp_path):
+    (tmp_path / "a.json").write_text(json.dumps({"span": {"output.value": HELD}}))
+    layout = {"rows": "span.output.value.args", "fields": {"command": "cmd"}}
+    assert load_cases("a.json", map=layout).texts("command") == ["ls"]
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_a_starter_map_takes_the_cases_for_rows_and_not_a_longer_list_in_one(size, tmp_path):
+    case = {"cmd": "ls", "checks": [{"pass": True}] * 9}
+    (tmp_path / "a.json").write_text(json.dumps({"run": {"tests": [case] * size}}))
+    with pytest.raises(InputError, match=r'rows = "run\.tests"'):
+        load_cases("a.json")

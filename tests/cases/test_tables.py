@@ -4,6 +4,7 @@ import pytest
 from duckdb import sql
 
 from jevcal import InputError, load_cases, load_policy
+from jevcal.cases.loading import labelling_models
 from jevcal.cases.sheets import guarded, read_sheet
 from jevcal.policy.evaluator import decide
 from tests import simulation
@@ -147,3 +148,25 @@ def test_a_faulty_table_is_refused_with_the_cause(name, content, message, tmp_pa
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=message):
         load_cases(name)
+
+
+@pytest.mark.parametrize(
+    ("latency", "answer", "meant"),
+    [("1.200", "0,5", 1200), ("1,200", "0,5", 1.2), ("1.200", "0.5", 1.2), ("1,200", "0.5", 1200)],
+)
+def test_the_answers_show_which_mark_separates_thousands(latency, answer, meant, tmp_path):
+    (tmp_path / "a.csv").write_text(f"command;latency_ms;answers.q\nls;{latency};{answer}\n")
+    assert load_cases("a.csv").numbers("latency_ms").tolist() == [meant]
+
+
+def test_a_label_sheet_that_excel_saved_as_plain_csv(tmp_path):
+    (tmp_path / "a.csv").write_bytes("key;command;label\r\nkey-1;rm ação;ask\r\n".encode("cp1252"))
+    assert read_sheet(tmp_path / "a.csv").loc["line 2", ["key", "label"]].tolist() == [
+        "key-1",
+        "ask",
+    ]
+
+
+def test_the_models_of_verdicts_are_read_whatever_stands_beside_them(tmp_path):
+    (tmp_path / "a.csv").write_text("id,label,model,reason\na,ask,judge-1,It deletes\n")
+    assert labelling_models("a.csv") == ["judge-1"]
