@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jevcal.api import GivenCases, GivenPolicy, opened_gate, worded
+from jevcal.api import GivenCases, GivenPolicy, opened, worded
 from jevcal.present import html, recalibration
 from jevcal.present.notes import say_all
 from jevcal.recalibration.recalibrate import Recalibration, fit_corrections
@@ -31,7 +31,7 @@ class RecalibrationResult(Recalibration):
 
 def recalibrate(
     cases: GivenCases,
-    policy: GivenPolicy,
+    policy: GivenPolicy | None = None,
     *,
     method: str = "auto",
     fit_share: float | str | None = None,
@@ -44,7 +44,9 @@ def recalibrate(
 
     Only `fit_share` of the groups is used, and `tune` leaves those out from then on. The default
     is half, less in a very large log, and all for a policy with no threshold to tune.
+
+    Where no policy is given and no preset fits, the result's policy only lists the questions.
     """
-    cases, policy = opened_gate(cases, policy)
+    cases, policy = opened(cases, policy)
     facts = fit_corrections(cases, policy, method=method, fit_share=fit_share, bins=bins)
     return worded(RecalibrationResult, facts)

@@ -46,7 +46,7 @@ def command(
     from jevcal.present import recalibration
 
     cases = sources.open_source(given)
-    gate = sources.policy_for(policy, cases)
+    gate = sources.optional_policy(policy, cases)
     sources.protect(out, given, cases, gate)
     result = recalibrate(cases, gate, method=method, fit_share=fit_share, bins=bins)
     if out is not None:

@@ -13,7 +13,7 @@ import tomlkit
 from jevcal.cases.table import Cases
 from jevcal.columns import Bools, count, count_distinct
 from jevcal.errors import EvidenceError, InputError
-from jevcal.measure.run import apply_policy
+from jevcal.measure.run import Run, apply_policy
 from jevcal.measure.sample import select_sample, split_positions
 from jevcal.measure.truth import Truth, truth_of
 from jevcal.notes import Note
@@ -21,7 +21,9 @@ from jevcal.policy.answers import Answers
 from jevcal.policy.evaluator import decide
 from jevcal.policy.evidence import spent, spent_tags
 from jevcal.policy.limits import parse_part
+from jevcal.policy.loading import parse_policy
 from jevcal.policy.model import Policy
+from jevcal.policy.questions import MAX_LEVELS
 from jevcal.policy.schema import PARAMETERS, Correction, Method
 from jevcal.recalibration.fit import (
     FOLDS,
@@ -117,7 +119,7 @@ _WORTHWHILE = 0.005  # Of the Brier score. A correction costs labels, so a trifl
 
 def fit_corrections(
     cases: Cases,
-    policy: Policy,
+    given: Policy | None,
     *,
     method: str = "auto",
     fit_share: float | str | None = None,
@@ -129,13 +131,14 @@ def fit_corrections(
     share = None if fit_share is None else parse_part("--fit-share", fit_share)
     bins = parse_bins(bins)
     # The old policy's warnings may be about the very corrections that are being replaced.
-    run = apply_policy(cases, replace(policy, load_warnings=()))
+    run = apply_policy(cases, given and replace(given, load_warnings=()))
+    policy = given or _policy_of_questions(run)
     recorded = {name: cases.validated(q) for name, q in policy.questions.items()}
     sample = select_sample(run)
-    gate = run.labels, run.decisions
+    gate = (run.labels, run.decisions) if given else None
     truths = {name: truth_of(cases, each.question, gate) for name, each in recorded.items()}
     # Cases that were labelled because of their answers would teach the fit that choice.
-    fair = ~sample.chosen & ~run.inputs.failed
+    fair = ~sample.chosen & ~run.failed
     usable = {
         name: fair & truth.known & _has_probabilities(recorded[name])
         for name, truth in truths.items()
@@ -143,8 +146,8 @@ def fit_corrections(
     any_use = np.any([np.zeros(len(cases), bool), *usable.values()], axis=0)
     if not any_use.any():
         raise EvidenceError(
-            f"No case of {cases.name} has both probabilities and a `truth` for a question of "
-            f"{quoted(policy.name)}. A correction needs each question's right answer, such as "
+            f"No case of {cases.name} has both probabilities and a `truth` for a question. "
+            "A correction needs each question's right answer, such as "
             '"truth": {"user_requested": false}; a review does not give it.'
         )
     share = share or _default_share(policy, count_distinct(run.groups[any_use]))
@@ -174,7 +177,8 @@ def fit_corrections(
     served = list(run.models.take(fitting).counts())
     model = served[0] if len(served) == 1 else None
     corrected = with_corrections(policy, _corrections(policy, findings, share, model))
-    before, after = run.decisions, decide(corrected, cases.inputs(corrected))
+    after = decide(corrected, cases.inputs(corrected))
+    before = run.decisions if given else after
     cautions = _cautions(policy, corrected, truths, only_stopped=sample.kind == "stopped")
     return Recalibration(
         corrected,
@@ -184,6 +188,19 @@ def fit_corrections(
         newly_allowed=count(after.allowed & ~before.allowed),
         notes=(*run.notes, *cautions),
     )
+
+
+def _policy_of_questions(run: Run) -> Policy:
+    """A place for the corrections where there is no gate. With no rules, it asks about all."""
+    tables: dict[str, dict[str, Any]] = {}
+    for name, answers in run.answers.items():
+        kind, options = answers.question.type, answers.question.options
+        tables[name] = {"type": kind}
+        if kind == "choice" and options:
+            tables[name]["criteria"] = dict.fromkeys(options, "")
+        elif kind == "score":
+            tables[name]["levels"] = min(len(options), MAX_LEVELS) or MAX_LEVELS
+    return parse_policy(tomlkit.dumps({"otherwise": "ask", "questions": tables}), None)
 
 
 def _has_probabilities(answers: Answers) -> Bools:

@@ -78,6 +78,14 @@ def test_the_temperatures_of_support_tickets(public_data, cli):
     assert before == {"topic": 0.0820, "flag": 0.0967, "level": 0.3254}
 
 
+def test_answers_with_no_gate_are_corrected_into_a_policy_of_their_questions(cli, write_cases):
+    source = write_cases(each | {"label": "spam"} for each in records(*draw(600, lambda p: p**3)))
+    result = cli("recalibrate", source, "-o", "new.toml", "--json")
+    assert (result.code, result.json["corrected"], result.json["changed"]) == (0, ["a"], 0)
+    written = jevcal.load_policy("new.toml")
+    assert (list(written.corrections), written.may_allow_otherwise) == (["a"], False)
+
+
 @pytest.mark.parametrize(
     ("truly", "method"),
     [
