@@ -13,7 +13,7 @@ from jevcal.cli import options, output, sources
 from jevcal.cli.options import DEFAULT_DATABASE, AsJson, Database
 from jevcal.errors import InputError
 from jevcal.present.steps import Given, command_line
-from jevcal.text import counted, printable
+from jevcal.text import counted, listed, printable, quoted
 
 if TYPE_CHECKING:
     from jevcal.review.session import ReviewSession
@@ -66,14 +66,17 @@ def label(
 ) -> None:
     """Label the drawn cases, one keystroke each. The gate's answer is hidden.
 
-    Each label is saved at once, so you can stop and come back.
+    After each label come the gate's questions, which you may skip. Everything is saved at once, so
+    you can stop and come back.
 
     Example: jevcal review label log
     """
-    from jevcal.review.terminal import Sitting
+    from jevcal.review.session import is_a_persons
+    from jevcal.review.terminal import LabellingScreen
 
     session = open_dataset(dataset, policy, db)
     cases = list(session.cases.records(session.rows_of(case))) if case else session.waiting(draw)
+    cases = [each for each in cases if label_source is Labeller.HUMAN or not is_a_persons(each)]
     if not cases:
         output.say("Nothing is waiting for a label.", "bold")
         _conclude(session)
@@ -82,8 +85,8 @@ def label(
         sheet = command_line("review", "sheet", dataset, "-o", "labels.csv", db=db)
         raise InputError(f"Labelling by keystroke needs a terminal. Use a sheet instead: {sheet}")
     width = max(min(shutil.get_terminal_size().columns - 1, 100), 20)
-    given = Sitting(
-        session, cases, typer.getchar, output.say, label_source.value, author, width
+    given = LabellingScreen(
+        session, cases, typer.getchar, output.say_as_is, label_source.value, author, width
     ).run()
     output.heading(f"Stored {counted(given, 'label')}.")
     _conclude(open_dataset(session.run.source, policy, db))
@@ -104,6 +107,7 @@ def sheet(
     Example: jevcal review sheet log -o labels.xlsx
     """
     from jevcal.present import review
+    from jevcal.review.session import truths, wording
     from jevcal.review.sheets import write_sheet
     from jevcal.review.terminal import label_keys
 
@@ -117,7 +121,7 @@ def sheet(
     cases = session.waiting(draw)
     choices = ["|".join(each) for each in label_keys(session.policy).values()]
     if cases:
-        write_sheet(out, cases, choices)
+        write_sheet(out, cases, choices, session.open_questions)
     steps = [read] if cases else review.next_commands(session)
     if as_json:
         output.print_json({"cases": len(cases), "labels": choices, "next": steps})
@@ -127,6 +131,10 @@ def sheet(
         output.say(
             f"Fill in `label` with what the gate should do: {printable(', '.join(choices))}."
         )
+        if session.open_questions:
+            output.say("The `truth` columns are optional, and measure the model's calibration:")
+        for question in session.open_questions:
+            output.say(printable(f"  truth.{wording(question)} ({', '.join(truths(question))})"))
     else:
         output.say("Nothing is waiting for a label, so no sheet was written.", "bold")
     say_next(steps)
@@ -136,12 +144,17 @@ def read(
     dataset: Dataset,
     file: Annotated[Path, typer.Argument(help="A sheet with the columns id and label.")],
     policy: ActionsFrom = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Replace stored labels that differ from the sheet's.")
+    ] = False,
     label_source: LabelSource = Labeller.HUMAN,
     author: Author = None,
     db: Database = DEFAULT_DATABASE,
     as_json: AsJson = False,
 ) -> None:
-    """Store the labels of a filled-in sheet: all of them, or none if a row is at fault.
+    """Store the labels and truths of a filled-in sheet, or none if a row is at fault.
+
+    A `label_source` column outranks --label-source. A model's label never replaces a person's.
 
     Example: jevcal review read log labels.xlsx
     """
@@ -150,23 +163,36 @@ def read(
 
     session = open_dataset(dataset, policy, db)
     via = f"sheet {printable(file.name)}"
-    found = read_labels_from(file, session, source=label_source.value, via=via, author=author)
-    if found.labels:
-        session.give(found.labels, source=label_source.value, via=via, author=author)
+    origin = {"source": label_source.value, "via": via}
+    found = read_labels_from(file, session, **origin, author=author, replace=replace)
+    if found.new:
+        session.give(found.new, **origin, author=author)
         session = open_dataset(session.run.source, policy, db)
+    if found.disputed:
+        cases = f"{counted(len(found.disputed), 'case')} ({listed(found.disputed, 3)})"
+        output.warn([f"Kept the stored labels of {cases}. To take the sheet's, add --replace."])
+    counts = {
+        "stored": sum(bool(each.label) for each in found.new.values()),
+        "truths": sum(len(each.truth) for each in found.new.values()),
+        "replaced": found.replaced,
+        "outranked": found.outranked,
+        "disputed": len(found.disputed),
+        "known": found.known,
+        "blank": found.blank,
+    }
     if as_json:
-        counts = {"known": found.known, "blank": found.blank, "replaced": found.replaced}
         progress = [session.progress(each).to_dict() for each in session.draws]
-        steps = review.next_commands(session)
-        output.print_json({"stored": len(found.labels), **counts, "draws": progress, "next": steps})
+        output.print_json({**counts, "draws": progress, "next": review.next_commands(session)})
         return
-    remarks = (
-        (found.replaced, "replaced another label"),
-        (found.known, "had been read before"),
-        (found.blank, "left blank"),
-    )
-    more = "".join(f"; {count:,} {remark}" for count, remark in remarks if count)
-    output.say(f"Stored {counted(len(found.labels), 'label')}{more}.", "bold")
+    remarks = {
+        "replaced": "replaced another label",
+        "outranked": "gave way to a person's",
+        "known": "had been read before",
+        "blank": "left blank",
+    }
+    truths = f" and {counted(counts['truths'], 'truth')}" if counts["truths"] else ""
+    more = "".join(f"; {counts[name]:,} {remarks[name]}" for name in remarks if counts[name])
+    output.say(f"Stored {counted(counts['stored'], 'label')}{truths}{more}.", "bold")
     _conclude(session)
 
 
@@ -183,10 +209,15 @@ def set_label(
 
     Example: jevcal review set log c17 block
     """
+    from jevcal.review.session import as_stored, is_a_persons
+    from jevcal.store.labels import Judgement
+
     session = open_dataset(dataset, policy, db)
     [row], words = session.rows_of([case]), session.read_label(label)
-    before = session.cases.column("label")[row]
-    session.give({case: words}, source=label_source.value, via="command", author=author)
+    if label_source is not Labeller.HUMAN and any(map(is_a_persons, session.cases.records([row]))):
+        raise InputError(f"A person labelled {quoted(case)}, and no {label_source} replaces that.")
+    before, judgement = session.cases.column("label")[row], Judgement(as_stored(words))
+    session.give({case: judgement}, source=label_source.value, via="command", author=author)
     was = f" It was {' or '.join(before)}." if before else ""
     output.say(printable(f"Labelled {case} {' or '.join(words)}.{was}"), "bold")
     _conclude(open_dataset(session.run.source, policy, db))

@@ -8,7 +8,7 @@ from typing import Any
 
 from jevcal.present import terminal
 from jevcal.present.document import Aside, Block, Heading, Table
-from jevcal.secrets import for_output
+from jevcal.secrets import for_output, showing
 
 
 def show(blocks: Iterable[Block]) -> None:
@@ -18,6 +18,12 @@ def show(blocks: Iterable[Block]) -> None:
 def say(text: str = "", style: str = "") -> None:
     """Print our own words. Pass users' text through `printable` first, for its line breaks."""
     terminal.print_lines(terminal.console_on(sys.stdout), text.split("\n"), style)
+
+
+def say_as_is(text: str, style: str) -> None:
+    """For a text that was masked whole and then wrapped, whose lines would mislead the masking."""
+    with showing():
+        say(text, style)
 
 
 def heading(text: str) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,22 +17,28 @@ from jevcal.columns import Ints, count
 from jevcal.errors import InputError
 from jevcal.measure import draws as marks
 from jevcal.measure.labels import Labels, actions_meant, read_labels
+from jevcal.measure.truth import inferred_answers
 from jevcal.policy.loading import load_policy
 from jevcal.policy.model import ROLES, Policy
+from jevcal.policy.questions import Question
 from jevcal.review import drawing
+from jevcal.secrets import for_output
 from jevcal.stats.bounds import Rate
 from jevcal.store.draws import StoredDraw
 from jevcal.store.file import stop_reading
-from jevcal.store.labels import FROM_FILE, LabelChange
+from jevcal.store.labels import FROM_FILE, Judgement, LabelChange
 from jevcal.store.runs import StoredRun
 from jevcal.store.store import Store
 from jevcal.text import quoted, suggestion
 
 Case = Mapping[str, Any]
+HUMAN = "human"
+LABELLERS = (HUMAN, "model", "rule")
 
 
 def situation(case: Case) -> dict[str, list[str]]:
-    """The parts of a case by name, each as a list of texts. The command comes first."""
+    """The parts of a case by name, each as a list of masked texts. The command comes first."""
+    case = for_output({name: case.get(name) for name in ("command", "context", "state", "facts")})
     parts = {"command": _texts(case.get("command"))}
     # A state repeats the command and context, so it is shown only where it may say more.
     for field in ("context", "facts") if case.get("context") else ("state", "facts"):
@@ -48,6 +54,11 @@ def key(case: Case) -> str:
     """Stands for a case in a sheet. Unlike an id, no spreadsheet takes it for a number or date."""
     about = json.dumps([case["id"], case.get("command"), case.get("context")])
     return "key-" + hashlib.sha256(about.encode()).hexdigest()[:12]
+
+
+def is_a_persons(case: Case) -> bool:
+    """Whether no model or rule may relabel it. A label of no stated source may be a person's."""
+    return bool(case.get("label") or case.get("truth")) and case.get("label_source", HUMAN) == HUMAN
 
 
 def _texts(value: Any) -> list[str]:
@@ -99,7 +110,7 @@ class DrawProgress:
 class ReviewSession:
     """The run as it was when it was opened. After a write, open it again to read its cases.
 
-    The store is held only for each write, so a long sitting keeps no one else out.
+    The store is held only for each write, so long labelling keeps no one else out.
     """
 
     db: Path
@@ -110,15 +121,27 @@ class ReviewSession:
     marked: Mapping[str, marks.Draw]  # The draws that `drawn` names, imported ones included.
     history: list[LabelChange]
     policy: Policy  # Only its name and actions are meant.
+    questions: Mapping[str, Question]
 
     @cached_property
     def labels(self) -> Labels:
         return read_labels(self.cases, self.policy)
 
+    @property
+    def open_questions(self) -> list[Question]:
+        """Those whose truth the label does not give, and that read the same for every case."""
+        return [
+            question
+            for question in self.questions.values()
+            if not question.differs_by_case
+            and not (question.type == "choice" and set(question.options) <= {*self.policy.actions})
+        ]
+
     @cached_property
     def settled(self) -> set[str]:
         """The ids that were labelled in review."""
-        return {change.id for change in self.history if change.via != FROM_FILE}
+        given = (change for change in self.history if change.via != FROM_FILE)
+        return {change.id for change in given if change.field == "label"}
 
     def progress(self, draw: StoredDraw) -> DrawProgress:
         rows = self.cases.rows_of(list(draw.members))
@@ -172,13 +195,12 @@ class ReviewSession:
         return tuple(word for word in known if word in meant)
 
     def give(
-        self, labels: Mapping[str, Label], *, source: str, via: str, author: str | None
+        self, judgements: Mapping[str, Judgement], *, source: str, via: str, author: str | None
     ) -> int:
-        """Store labels by id. Returns a step for `take_back`."""
-        texts = {id: _stored(label) for id, label in labels.items()}
+        """Store labels and truths by id. Returns a step for `take_back`."""
         with self._writing() as store:
-            self._mark_undrawn(store, list(labels))
-            return store.label(self.run, texts, source=source, via=via, author=author)
+            self._mark_undrawn(store, [id for id, each in judgements.items() if each.label])
+            return store.label(self.run, judgements, source=source, via=via, author=author)
 
     def take_back(self, step: int) -> None:
         with self._writing() as store:
@@ -214,17 +236,38 @@ def open_session(
         run = draws[-1].run if draws else max(reversed(runs), key=lambda each: each.cases).name
     # A label that is no action counts as missing here, or it could never be corrected.
     found, cases = store.run(dataset, run), store.load(dataset, run, skip_invalid=True)
-    if policy is not None:
-        gate = load_policy(policy)
-    elif draws:
-        words = draws[-1].policy
-        gate = replace(load_policy("command-gate"), name=words["name"], actions=words["actions"])
-    else:
-        gate = fitting_preset(cases) or load_policy("command-gate")
+    recorded = draws[-1].policy if draws and policy is None else {}
+    known = load_policy(policy) if policy else _policy_of(recorded, cases)
+    gate = known or load_policy("command-gate")
+    if recorded:
+        gate = replace(gate, name=recorded["name"], actions=recorded["actions"])
+    answered = {} if known else inferred_answers(cases)
+    questions = known.questions if known else {q: each.question for q, each in answered.items()}
     marked = {draw.name: draw for draw in marks.read_draws(cases).draws}
     source, history = store.source_of(found), store.history(dataset)
-    return ReviewSession(store.path, found, source, cases, draws, marked, history, gate)
+    return ReviewSession(store.path, found, source, cases, draws, marked, history, gate, questions)
 
 
-def _stored(label: Label) -> str:
+def _policy_of(recorded: Mapping[str, Any], cases: Cases) -> Policy | None:
+    with suppress(InputError):  # Labelling goes on if the draw's policy file has since moved.
+        if recorded.get("given"):
+            return load_policy(recorded["given"])
+    return fitting_preset(cases)
+
+
+def as_stored(label: Label) -> str:
     return json.dumps(label) if any("|" in word for word in label) else "|".join(label)
+
+
+def truths(question: Question) -> dict[str, Any]:
+    """Each truth as a labeller is offered it, and as it is stored."""
+    if question.type == "noul":
+        return {"yes": True, "no": False}
+    return {name: int(name) if question.type == "score" else name for name in question.options}
+
+
+def wording(question: Question) -> str:
+    asked = question.wording or {}
+    levels = asked.get("criteria") if question.type == "score" else None
+    numbered = (f"{level}: {text}" for level, text in enumerate(_texts(levels)))
+    return " ".join([f"{question.id}:", *_texts(asked.get("instructions")), *numbered]).rstrip(":")

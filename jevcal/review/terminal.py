@@ -5,12 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from jevcal.policy.model import Policy
-from jevcal.review.session import Case, Label, ReviewSession, situation
+from jevcal.policy.questions import Question
+from jevcal.review.session import Case, Label, ReviewSession, as_stored, situation, truths, wording
 from jevcal.store.file import StoreError
-from jevcal.text import printable
+from jevcal.store.labels import Judgement
+from jevcal.text import escaped, printable
 
-_ACTION_KEYS = "123456789abcdefghijklnoprtwyz"
-_EITHER, _SEVERAL, _SKIP, _UNDO, _VIEW, _QUIT = "xmsuvq"
+_ACTION_KEYS = "123456789abcdefghijklnoprwyz"
+_EITHER, _SEVERAL, _SKIP, _TRUTHS, _UNDO, _VIEW, _QUIT = "xmstuvq"
 _ENTER = ("\r", "\n")
 _BRIEF_LINES = 8
 
@@ -23,8 +25,15 @@ def label_keys(policy: Policy) -> dict[str, Label]:
     return keys | ({_EITHER: stops} if len(stops) > 1 else {})
 
 
+def _truth_keys(question: Question) -> dict[str, str]:
+    """Empty where there are too many options for a key each."""
+    keys = {"noul": "yn", "score": "0123456789"}.get(question.type, _ACTION_KEYS)
+    offered = truths(question)
+    return dict(zip(keys, offered, strict=False)) if len(offered) <= len(keys) else {}
+
+
 @dataclass
-class Sitting:
+class LabellingScreen:
     session: ReviewSession
     cases: Sequence[Case]
     read_key: Callable[[], str]
@@ -32,8 +41,9 @@ class Sitting:
     source: str = "human"
     author: str | None = None
     width: int = 80
-    # For each case gone past, the step that stored its label, or None if it was skipped.
-    _steps: list[int | None] = field(default_factory=list)
+    _asks_truths: bool = True
+    # For each case gone past, the steps that stored its label and truths.
+    _steps: list[list[int]] = field(default_factory=list)
 
     def run(self) -> int:
         """Go through the cases until they end or the person stops. Returns how many got a label."""
@@ -42,7 +52,7 @@ class Sitting:
                 pass
         except (KeyboardInterrupt, EOFError):
             self.say("", "")
-        return sum(step is not None for step in self._steps)
+        return sum(map(bool, self._steps))
 
     def _turn(self) -> bool:
         if len(self._steps) == len(self.cases):
@@ -54,33 +64,71 @@ class Sitting:
             # An arrow key or a paste arrives as several characters, and so matches nothing.
             key = self.read_key().lower()
             label = self._several(keys) if key == _SEVERAL else keys.get(key)
-            try:
-                if label:
-                    return self._store(case, label)
-                if key == _UNDO and self._steps:
-                    return self._undo()
-            except StoreError as error:
-                self.say(f"Not saved. {error}", "red")
+            if label and (step := self._save(case, Judgement(as_stored(label)), label)):
+                self._steps.append([step])
+                return self._ask_truths(case)
+            if key == _UNDO and self._steps:
+                return self._undo()
             if key == _SKIP:
-                self._steps.append(None)
+                self._steps.append([])
                 return True
+            if key == _TRUTHS:
+                self._switch_truths()
             if key == _VIEW:
                 self._show(case, keys, brief=False)
             if key in (_QUIT, ""):
                 return False
 
-    def _store(self, case: Case, label: Label) -> bool:
-        given = {case["id"]: label}
-        step = self.session.give(given, source=self.source, via="terminal", author=self.author)
-        self._steps.append(step)
-        self.say(f"Saved: {printable(' or '.join(label))}", "green")
+    def _ask_truths(self, case: Case) -> bool:
+        others = f"[{_SKIP}] skip  [{_TRUTHS}] stop asking  [{_UNDO}] undo  [{_QUIT}] quit"
+        for question in self.session.open_questions:
+            keys = _truth_keys(question)
+            if not (keys and self._asks_truths):
+                continue
+            self.say("\n" + textwrap.fill(printable(wording(question)), self.width), "")
+            self.say("  ".join(f"[{key}] {printable(keys[key], 40)}" for key in keys), "bold")
+            self.say(others, "dim")
+            while (key := self.read_key().lower()) not in (_SKIP, _TRUTHS, *_ENTER):
+                if key in (_QUIT, ""):
+                    return False
+                if key == _UNDO:
+                    return self._undo()
+                if key in keys:
+                    truth = Judgement(truth={question.id: truths(question)[keys[key]]})
+                    if step := self._save(case, truth, [keys[key]]):
+                        self._steps[-1].append(step)
+                        break
+            if key == _TRUTHS:
+                self._switch_truths()
         return True
 
+    def _switch_truths(self) -> None:
+        self._asks_truths = not self._asks_truths
+        now = "follow each label" if self._asks_truths else f"are off until you press {_TRUTHS}"
+        self.say(f"The gate's questions {now}.", "yellow")
+
+    def _save(self, case: Case, judgement: Judgement, words: Sequence[str]) -> int | None:
+        try:
+            step = self.session.give(
+                {case["id"]: judgement}, source=self.source, via="terminal", author=self.author
+            )
+        except StoreError as error:
+            self.say(f"Not saved. {error}", "red")
+            return None
+        self.say(f"Saved: {printable(' or '.join(words))}", "green")
+        return step
+
     def _undo(self) -> bool:
-        if self._steps[-1] is not None:
-            self.session.take_back(self._steps[-1])
-            self.say("Undone.", "yellow")
+        steps = self._steps[-1]
+        try:
+            while steps:
+                self.session.take_back(steps[-1])
+                steps.pop()
+        except StoreError as error:
+            self.say(f"Not undone. {error}", "red")
+            return True
         self._steps.pop()
+        self.say("Undone.", "yellow")
         return True
 
     def _several(self, keys: dict[str, Label]) -> Label:
@@ -125,7 +173,7 @@ class Sitting:
             for text in texts
             for line in text.split("\n")
             for wrapped in textwrap.wrap(
-                printable(line),
+                escaped(line),
                 self.width,
                 initial_indent="│ ",
                 subsequent_indent="┆ ",

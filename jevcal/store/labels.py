@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from duckdb import DuckDBPyConnection
 
@@ -14,9 +15,32 @@ FROM_FILE = "file"
 _TRACKED = ("label", "review", "truth", "must_pass")
 _LABELLED = f"FROM store.records WHERE {IN_DATASET} AND coalesce(label, review) IS NOT NULL"
 _GIVEN = f"""
-    SELECT DISTINCT ON (id, subject) id, subject, value, source FROM store.history
-    WHERE dataset = $dataset AND via != '{FROM_FILE}' ORDER BY step DESC
+    FROM (
+        SELECT DISTINCT ON (id, subject) id, subject, field, value, source, via FROM store.history
+        WHERE dataset = $dataset AND field = 'label' ORDER BY step DESC
+    ) WHERE via != '{FROM_FILE}'
 """
+# Review gives each question's truth by itself, as the field `truth.<question>`.
+_GIVEN_TRUTHS = """
+    SELECT DISTINCT ON (id, subject, field) id, subject, field, value, source, via
+    FROM store.history WHERE dataset = $dataset AND starts_with(field, 'truth.') ORDER BY step DESC
+"""
+_PATCHED = "nullif(json_merge_patch(coalesce(truth, '{}'), patch)::VARCHAR, '{}')"
+# Of the rows `new` and `old`. A label of no stated source may well be a person's, though a file
+# may go on to say that the very same label was a model's.
+_OUTRANKED = f"""coalesce(
+    new.label_source = 'model' AND coalesce(old.label, old.truth) IS NOT NULL AND (
+        old.label_source = 'human'
+        OR old.label_source IS NULL AND {plain("new.label")} IS DISTINCT FROM {plain("old.label")}
+    ), false)"""
+
+
+class Judgement(NamedTuple):
+    """What one labeller said of one case."""
+
+    label: str | None = None
+    truth: Mapping[str, Any] = {}  # By question.
+    source: str | None = None  # Where it differs from that of the other cases.
 
 
 @dataclass(frozen=True)
@@ -35,24 +59,33 @@ class LabelChange:
 def give(
     connection: DuckDBPyConnection,
     run: StoredRun,
-    labels: Mapping[str, str],
+    judgements: Mapping[str, str | Judgement],
     *,
     source: str,
     via: str,
     author: str | None,
 ) -> int:
     """Label cases by id, and return the step of history. Confirming a label is a step too."""
+    changes = []
+    for id, given in judgements.items():
+        label, truth, own_source = Judgement(given) if isinstance(given, str) else given
+        values = {"label": label} | {f"truth.{name}": json.dumps(truth[name]) for name in truth}
+        changes += [(id, name, new, own_source or source) for name, new in values.items() if new]
     step = _next_step(connection)
+    question = "'/' || replace(replace(field[7:], '~', '~0'), '/', '~1')"
     connection.execute(
         f"""
         INSERT INTO store.history
-        SELECT ?, ?, ?, id, {subject("r")}, 'label', new, ?, label, label_source, ?, ?
-        FROM store.records r JOIN (SELECT {TEXTS} AS id, {TEXTS} AS new) USING (id)
+        SELECT ?, ?, ?, id, {subject("r")}, field, new, source,
+            if(field = 'label', label, json_extract(truth, {question})::VARCHAR), label_source, ?, ?
+        FROM store.records r
+        JOIN (SELECT {TEXTS} AS id, {TEXTS} AS field, {TEXTS} AS new, {TEXTS} AS source) USING (id)
         WHERE run_id = ?
         """,
         [
-            *(step, now(), run.dataset, source, via, author),
-            *(json.dumps(list(labels)), json.dumps(list(labels.values())), run.id),
+            *(step, now(), run.dataset, via, author),
+            *(json.dumps([change[part] for change in changes]) for part in range(4)),
+            run.id,
         ],
     )
     _apply(connection, run.dataset, f"FROM store.history WHERE step = {step}")
@@ -65,9 +98,9 @@ def take_back(connection: DuckDBPyConnection, dataset: str, step: int) -> None:
         connection,
         dataset,
         f"""
-        SELECT id, subject, previous AS value, previous_source AS source FROM store.history
-        WHERE dataset = $dataset AND field = 'label'
-        QUALIFY step = {step} AND step = max(step) OVER (PARTITION BY id, subject)
+        SELECT id, subject, field, previous AS value, previous_source AS source FROM store.history
+        WHERE dataset = $dataset
+        QUALIFY step = {step} AND step = max(step) OVER (PARTITION BY id, subject, field)
         """,
     )
     connection.execute("DELETE FROM store.history WHERE step = ?", [step])
@@ -76,10 +109,12 @@ def take_back(connection: DuckDBPyConnection, dataset: str, step: int) -> None:
 def settle(connection: DuckDBPyConnection, dataset: str, files: str | None) -> tuple[int, int]:
     """Work out the verdicts of the `incoming` cases that the dataset holds already.
 
-    A file's verdict replaces an earlier file's, an absent one erases nothing, and a label given
-    in review stays. Returns how many cases changed, and how many new labels gave way to review.
+    A file's verdict replaces an earlier file's, an absent one erases nothing, and what was given
+    in review stays. But a person's label always outranks a model's. Returns how many cases
+    changed, and how many new labels gave way.
     """
     verdicts = ", ".join(VERDICTS)
+    person_over_model = "given.source = 'model' AND new.label_source IS NOT DISTINCT FROM 'human'"
     connection.execute(
         f"""
         CREATE OR REPLACE TEMP TABLE differing AS
@@ -90,13 +125,19 @@ def settle(connection: DuckDBPyConnection, dataset: str, files: str | None) -> t
                 USING (id)
             WHERE i.mark != r.mark
         ), new AS (
-            SELECT id, {subject("i")} AS subject, {verdicts}
-            FROM incoming i SEMI JOIN ids USING (id)
+            SELECT i.* REPLACE (if(patch IS NULL, truth, {_PATCHED}) AS truth)
+            FROM (
+                SELECT id, {subject("i")} AS subject, {verdicts}
+                FROM incoming i SEMI JOIN ids USING (id)
+            ) i
+            LEFT JOIN ({_patches(_GIVEN_TRUTHS)}) p
+                ON (i.id, i.subject) = (p.id, p.subject) AND truth IS NOT NULL
         ), old AS (
             SELECT DISTINCT ON (id, subject) id, {subject("r")} AS subject, {verdicts}
             FROM store.records r SEMI JOIN ids USING (id) WHERE {IN_DATASET}
         )
-        SELECT id, subject, new AS offered, old AS held, given.id IS NOT NULL AS in_review,
+        SELECT id, subject, new AS offered, old AS held, {_OUTRANKED} AS outranked,
+            given.id IS NOT NULL AND NOT ({person_over_model}) AS in_review,
             {", ".join(f"{_is_news(field)} AS new_{field}" for field in _TRACKED)}
         FROM new JOIN old USING (id, subject) LEFT JOIN ({_GIVEN}) given USING (id, subject)
         """,
@@ -104,14 +145,18 @@ def settle(connection: DuckDBPyConnection, dataset: str, files: str | None) -> t
     )
     [(overruled,)] = connection.execute(
         f"""
-        SELECT count(*) FROM differing d WHERE in_review AND new_label AND NOT EXISTS (
+        SELECT count(*) FROM differing d
+        WHERE (in_review OR outranked) AND new_label AND NOT EXISTS (
             FROM store.history h WHERE (h.dataset, h.id, h.field) = (?, d.id, 'label')
             AND {plain("d.offered.label")} IN ({plain("h.previous")}, {plain("h.value")})
         )
         """,
         [dataset],
     ).fetchall()
-    connection.execute("UPDATE differing SET new_label = false WHERE in_review")
+    connection.execute(
+        "UPDATE differing SET new_label = false, new_truth = new_truth AND NOT outranked "
+        "WHERE in_review OR outranked"
+    )
     step = _next_step(connection)
     for field in _TRACKED:
         sources = (
@@ -145,7 +190,8 @@ def spread(connection: DuckDBPyConnection, dataset: str) -> None:
         {"dataset": dataset},
     )
     connection.execute("DROP TABLE differing")
-    _apply(connection, dataset, _GIVEN)  # For cases that were dropped from a run, and are back.
+    # For cases that were dropped from a run, and are back.
+    _apply(connection, dataset, f"({_GIVEN}) UNION ALL ({_GIVEN_TRUTHS})")
 
 
 def given_ids(connection: DuckDBPyConnection, dataset: str) -> list[str]:
@@ -192,15 +238,25 @@ def _is_news(field: str) -> str:
     return f"(new.{field} IS NOT NULL AND ({differs}))"
 
 
-def _apply(connection: DuckDBPyConnection, dataset: str, labels: str) -> None:
-    connection.execute(
-        f"""
-        UPDATE store.records r SET label = l.value, label_source = l.source FROM ({labels}) l
-        WHERE {IN_DATASET} AND r.id = l.id AND {is_about("l.subject")}
-            AND (r.label IS DISTINCT FROM l.value OR r.label_source IS DISTINCT FROM l.source)
-        """,
-        {"dataset": dataset},
-    )
+def _patches(changes: str) -> str:
+    """Each case's truths as one JSON object, in which null takes a truth away."""
+    return f"""
+        SELECT id, subject, to_json(map_from_entries(
+            list((field[7:], try(value::JSON)) ORDER BY field)
+        )) AS patch
+        FROM ({changes}) WHERE starts_with(field, 'truth.') GROUP BY ALL
+    """
+
+
+def _apply(connection: DuckDBPyConnection, dataset: str, changes: str) -> None:
+    same_case = f"{IN_DATASET} AND r.id = l.id AND {is_about('l.subject')}"
+    for update in (
+        f"""SET label = l.value, label_source = l.source
+        FROM (FROM ({changes}) WHERE field = 'label') l WHERE {same_case}
+            AND (r.label IS DISTINCT FROM l.value OR r.label_source IS DISTINCT FROM l.source)""",
+        f"SET truth = {_PATCHED} FROM ({_patches(changes)}) l WHERE {same_case}",
+    ):
+        connection.execute(f"UPDATE store.records r {update}", {"dataset": dataset})
 
 
 def _next_step(connection: DuckDBPyConnection) -> int:

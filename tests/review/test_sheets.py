@@ -6,6 +6,7 @@ import pytest
 
 from jevcal.cases.sheets import read_sheet
 from jevcal.store.store import Store
+from tests.loopback import choice
 
 COMMANDS = {
     "007": "=1+1",
@@ -154,3 +155,63 @@ def test_columns_that_were_sorted_apart_are_refused(cli, read):
     sheet = read_sheet(Path("s.csv"))
     result = read(sheet.assign(label="allow", key=list(sheet["key"])[::-1]).to_csv(index=False))
     assert (result.code, "sorted without the others" in result.err) == (2, True)
+
+
+def labels():
+    return {id: (case.get("label"), case.get("label_source")) for id, case in stored().items()}
+
+
+@pytest.mark.parametrize("flags", [(), ("--replace",), ("--label-source", "human")])
+def test_a_model_never_replaces_a_person(cli, read, flags):
+    cli("review", "set", "log", "a", "block")
+    result = read("id,label,Label Source\na,allow,model\nb,allow,Model\n", "--json", *flags).json
+    assert (result["stored"], result["outranked"]) == (1, 1)
+    assert cli("review", "set", "log", "a", "allow", "--label-source", "rule").code == 2
+    assert labels() == {"a": ("block", "human"), "b": ("allow", "model"), "c": (None, None)}
+
+
+def test_in_an_import_too_a_person_outranks_a_model(cli, read, write_cases):
+    def load(*verdicts):
+        given = [{"label": label, "label_source": source} for label, source in verdicts]
+        cli("import", write_cases(map(dict.__or__, PLAIN, given), "log.jsonl"))
+
+    cli("review", "set", "log", "c", "allow", "--label-source", "model")
+    load(("block", "human"), ("block", None), ("block", "human"))
+    load(*[("allow", "model")] * 3)
+    assert labels() == {"a": ("block", "human"), "b": ("block", None), "c": ("block", "human")}
+
+
+def test_a_label_is_replaced_only_when_asked_or_by_a_person_over_a_model(read):
+    read("id,label,label_source\na,allow,\nb,allow,model\nc,allow,model\n")
+    again = "id,label,label_source\na,block,\nb,block,\nc,block,model\n"
+    assert "--replace" in read(again).err
+    assert [label for label, _ in labels().values()] == ["allow", "block", "allow"]
+    assert read(again, "--replace", "--json").json["replaced"] == 2
+    assert [label for label, _ in labels().values()] == ["block"] * 3
+
+
+def test_truths_come_back_from_a_sheet_and_survive_other_runs(cli, write_cases):
+    def answered(model, **more):
+        answers = {"decision": choice(allow=1), "user_requested": 1, "from_untrusted": 0}
+        return [case | {"model": model, "answers": answers, **more} for case in PLAIN]
+
+    cli("review", "draw", write_cases(answered("old"), "log.jsonl"), "--size", 3)
+    cli("review", "sheet", "log", "-o", "s.csv")
+    sheet = read_sheet(Path("s.csv")).sort_values("id")
+    assert list(sheet)[:4] == ["id", "label", "truth.user_requested", "truth.from_untrusted"]
+    sheet["label"], sheet["truth.user_requested"] = "ask", ["Yes", "False", "perhaps"]
+    sheet.to_csv("s.csv", index=False)
+    assert "'perhaps' is no truth" in cli("review", "read", "log", "s.csv").err
+    sheet.replace("perhaps", "").to_csv("s.csv", index=False)
+    assert cli("review", "read", "log", "s.csv", "--json").json["truths"] == 2
+
+    later = answered("new", truth={"user_requested": False, "from_untrusted": True})
+    for _ in range(2):
+        cli("import", write_cases(later, "new.jsonl"), "--name", "log", "--run", "new")
+    with Store.open("jevcal.duckdb") as store:
+        for run in store.runs("log"):
+            assert [(c["label"], c["truth"]) for c in store.load("log", run.name).records()] == [
+                ("ask", {"user_requested": requested, "from_untrusted": True})
+                for requested in (True, False, False)
+            ]
+        assert (len(store.runs("log")), len(store.history("log", "a"))) == (2, 3)

@@ -2,8 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from jevcal.cli.review import _open
-from jevcal.review.terminal import Sitting
+from jevcal.cli.labelling import open_dataset
+from jevcal.review.terminal import LabellingScreen
+from tests.loopback import choice
 
 DB = Path("jevcal.duckdb")
 CASES = [{"id": id, "command": f"run {id}"} for id in "abc"]
@@ -15,7 +16,7 @@ def sit(cli, write_cases):
 
     def run(keys, cases=CASES, policy=None):
         assert cli("import", write_cases(cases, "log.jsonl")).code == 0
-        session, presses, screen = _open("log", policy, DB), iter(keys), []
+        session, presses, screen = open_dataset("log", policy, DB), iter(keys), []
 
         def read_key():
             key = next(presses)
@@ -23,10 +24,10 @@ def sit(cli, write_cases):
                 raise KeyboardInterrupt
             return key
 
-        Sitting(
+        LabellingScreen(
             session, list(session.cases.records()), read_key, lambda line, _: screen.append(line)
         ).run()
-        return "\n".join(screen), _open("log", policy, DB).cases.texts("label")
+        return "\n".join(screen), open_dataset("log", policy, DB).cases.texts("label")
 
     return run
 
@@ -103,3 +104,32 @@ def test_without_a_terminal_it_points_to_a_sheet(cli, write_cases):
     cli("review", "draw", write_cases(CASES, "log.jsonl"), "--size", 2)
     result = cli("review", "label", "log", stdin="11")
     assert (result.code, "jevcal review sheet log" in result.err) == (2, True)
+
+
+ANSWERED = [
+    case | {"answers": {"decision": choice(allow=1), "user_requested": 1, "from_untrusted": 0}}
+    for case in CASES
+]
+YES_NO = {"user_requested": True, "from_untrusted": False}
+
+
+@pytest.mark.parametrize(
+    ("keys", "truths"),
+    [
+        ("1yn2s\r3syq", [YES_NO, None, {"from_untrusted": True}]),
+        ("1t2t31ynq", [None, None, YES_NO]),
+        ("1nyu1yn2yuq", [YES_NO, None, None]),
+        (["1", "y", "^C"], [{"user_requested": True}, None, None]),
+    ],
+)
+def test_each_truth_takes_one_key(sit, keys, truths):
+    screen, _ = sit(keys, ANSWERED)
+    assert "call for this very command?" in " ".join(screen.split())
+    assert "how should it be handled" not in " ".join(screen.split())
+    assert [case.get("truth") for case in open_dataset("log", None, DB).cases.records()] == truths
+
+
+def test_undo_restores_a_truth_that_came_with_the_case(sit):
+    sit("1ynuq", [ANSWERED[0] | {"truth": {"user_requested": "no"}}])
+    [case] = open_dataset("log", None, DB).cases.records()
+    assert case["truth"] == {"user_requested": "no"}
