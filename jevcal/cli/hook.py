@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from jevcal.live import hook
+from jevcal.live import DEFAULT_DEADLINE, hook
 
 
 def command(
@@ -24,12 +24,15 @@ def command(
     ] = None,
     deadline: Annotated[
         float, typer.Option(metavar="SECONDS", help="How long to wait for the model.")
-    ] = hook.DEFAULT_DEADLINE,
+    ] = DEFAULT_DEADLINE,
     auto_allow: Annotated[
         bool, typer.Option("--auto-allow", help="On allow, skip the agent's own prompt.")
     ] = False,
+    shadow: Annotated[
+        bool, typer.Option("--shadow", help="Decide and log, but never interfere, even on a fault.")
+    ] = False,
 ) -> None:
-    """Run a policy live, as a hook of Claude Code, Codex, Gemini CLI, Copilot CLI or Cursor.
+    """Run a policy live, as a coding agent's hook.
 
     Reads one event from stdin. Before a tool runs, it decides and logs the command. Afterwards it
     logs whether the command ran and what a person said, and can screen the result. A failed call
@@ -45,4 +48,5 @@ def command(
         "--deadline": deadline,
     }
     arguments = [f"{flag}={value}" for flag, value in values.items() if value is not None]
-    raise typer.Exit(hook.run(arguments + ["--auto-allow"] * auto_allow))
+    switches = {"--auto-allow": auto_allow, "--shadow": shadow}
+    raise typer.Exit(hook.run(arguments + [flag for flag, given in switches.items() if given]))

@@ -1,5 +1,8 @@
 """The gate that decides live, in Python and as a coding agent's hook.
 
-- `gate.Gate` makes `decisions`, does the `screening` of tool results, and keeps the `log`.
+- `gate.Gate` makes `decisions` through `calls`, screens tool results, and keeps the `log` and
+  its `sessions`.
 - `hook` is the process. It reads an event in its agent's `dialects`, and `events` acts on it.
 """
+
+DEFAULT_DEADLINE = 10.0

@@ -1,24 +1,20 @@
 """From a command to a logged case and its `Decision`, through the evaluator that tuning uses."""
 
 import json
-import threading
-import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 from jevcal.cases.transcripts.conversation import MAX_TEXT, shortened
-from jevcal.errors import InputError, JevcalError
+from jevcal.errors import InputError
+from jevcal.live.calls import DeadlineCaller, cause_of
 from jevcal.live.log import encoded
 from jevcal.policy.evaluator import decide, inputs_of
 from jevcal.policy.model import ON_ERROR, Policy
 from jevcal.policy.schema import Role, has_depth
-from jevcal.policy.state import asked, build_questions, build_state
-from jevcal.text import printable
+from jevcal.policy.state import asked, build_request, build_state
 
 # Far more than the model accepts, and far less than a log's reader does.
 MAX_CASE_BYTES = 1_000_000
@@ -26,87 +22,6 @@ MAX_CASE_DEPTH = 30
 _TYPES = {"id": str, "command": str, "context": dict, "facts": dict, "tags": list}
 
 Case = dict[str, Any]
-
-
-if TYPE_CHECKING:
-    from jevcal.replay.client import Client
-
-T = TypeVar("T")
-RETRIES = 2
-
-
-def in_background(work: Callable[[], T]) -> Future[T]:
-    """Run `work` on a daemon thread. An executor would hold up the exit for a stuck call."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(work())
-            except BaseException as error:
-                future.set_exception(error)
-
-    threading.Thread(target=run, name="jevcal-gate", daemon=True).start()
-    return future
-
-
-def cause_of(error: BaseException) -> str:
-    known = isinstance(error, JevcalError)
-    return printable(str(error) if known else f"{type(error).__name__}: {error}", 400)
-
-
-class DeadlineCaller:
-    """Model calls that end by a deadline, whatever the network does.
-
-    One pool of connections serves all of a gate's threads and event loops.
-    """
-
-    def __init__(self, api_key: str | None, base_url: str | None, deadline: float) -> None:
-        self._api_key, self._base_url, self._deadline = api_key, base_url, deadline
-        self._client: Client | None = None
-        self._lock = threading.Lock()
-
-    def connect(self) -> "Client":
-        # Imported here, so that a hook call that a leading rule decides never loads the SDK.
-        from jevcal.replay.client import Client
-
-        with self._lock:
-            if self._client is None:
-                self._client = Client(
-                    self._api_key, self._base_url, timeout=self._deadline, retries=RETRIES
-                )
-            return self._client
-
-    def ask(self, policy: Policy, requests: Sequence[tuple[Any, Any]]) -> list[dict[str, Any]]:
-        """For each (state, questions), the reply's fields or an `error`. All share a deadline."""
-        try:
-            call = partial(self.connect().ask, model=policy.model)
-            end = time.monotonic() + self._deadline
-            calls = [in_background(partial(call, *request)) for request in requests]
-        except Exception as error:
-            return [{"error": cause_of(error)} for _ in requests]
-        return [self._outcome(each, end) for each in calls]
-
-    def close(self) -> None:
-        with self._lock:
-            if self._client is not None:
-                self._client.close()
-                self._client = None
-
-    def _outcome(self, call: Future[Any], end: float) -> dict[str, Any]:
-        # The SDK's timeout is per operation: retries, or a reply that trickles in, outlast it.
-        try:
-            reply = call.result(max(end - time.monotonic(), 0))
-        except TimeoutError:
-            return {"error": f"no reply within the deadline of {self._deadline:g} s"}
-        except Exception as error:
-            return {"error": cause_of(error)}
-        return {
-            "model": reply.model,
-            "answers": reply.answers,
-            "usage": reply.usage,
-            "latency_ms": reply.latency_ms,
-        }
 
 
 @dataclass(frozen=True)
@@ -153,14 +68,15 @@ class Pending:
         model, answers = self.case.get("model"), self.case.get("answers", {})
         return Decision(self.case["id"], self._action, role, self._rule, self.error, model, answers)
 
-    @property
-    def record(self) -> Case:
+    def record(self, *, enforced: bool) -> Case:
+        """Its line in the log. A shadow applied nothing, and has yet to learn what ran."""
         role = self.decision.role
-        return self.case | {
-            "applied": self._action,
+        applied = {"applied": self._action, "executed": role == "allow"}
+        return {
+            **self.case,
+            **(applied if enforced else {"enforced": False, "would": self._action}),
             "rule": self._rule,
             "role": role,
-            "executed": role == "allow",
             "policy": self.policy.name,
             "thresholds": self.policy.threshold_values,
             "time": self.time,
@@ -202,9 +118,9 @@ def settle(policy: Policy, cases: Sequence[Pending], caller: DeadlineCaller) -> 
         needs_model = each.evaluate()
         own_state = "state" in each.case
         try:
-            each.case["state"] = build_state(policy, each.case)
             if needs_model:
-                requests.append((each.case["state"], build_questions(policy, each.case)))
+                requests.append(build_request(policy, each.case))
+            each.case["state"] = build_state(policy, each.case)  # The log's is not masked.
         except InputError as unfilled:
             if needs_model:
                 each.case["error"] = f"not sent: {unfilled}"
@@ -214,7 +130,7 @@ def settle(policy: Policy, cases: Sequence[Pending], caller: DeadlineCaller) -> 
             each.case["asked"] = asked(policy, own_state=own_state)
             for_model.append(each)
     if for_model:
-        replies = caller.ask(policy, requests)
+        replies = caller.ask(requests)
         for each, reply in zip(for_model, replies, strict=True):
             each.fill(reply)
             each.evaluate()

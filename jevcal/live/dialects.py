@@ -4,8 +4,10 @@ This uses the standard library alone, as a broken installation must be answered 
 """
 
 import json
+import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from pathlib import PurePath
 from typing import Any, Literal, NamedTuple
 
 HookReply = dict[str, Any]
@@ -96,7 +98,19 @@ CURSOR = Dialect(
     says_allow="always",  # Under `failClosed`, silence blocks.
     denies_faults=True,
 )
+# What plugins/ sends from inside pi and OpenCode. They take anything but an answer for a denial.
+PLUGIN = GEMINI._replace(
+    name="the agent",
+    before="PreToolUse",
+    after="PostToolUse",
+    between="PermissionAnswered Stop",
+    asks_on="PreToolUse",
+    shell_tools=("bash", "powershell", "shell"),
+    says_allow="always",
+    denies_faults=True,
+)
 
+_FOLDER_KEYS = ("dir_path", "workdir", "working_directory", "cwd")
 _TOOL_KEYS = ("tool_input", "toolArgs", "command")
 _RESULT_KEYS = (
     *("tool_response", "tool_result", "toolResult", "tool_output", "output", "result_json"),
@@ -112,6 +126,7 @@ class Event:
         self.name = self.text("hook_event_name") or _copilot_name(fields)
         self.dialect = _dialect_of(self.name, fields)
         self.session = self.text("session_id", "sessionId", "conversation_id")
+        self.call_id = self.text("tool_use_id") or ""
         self.tool = self.text("tool_name", "toolName")
         self.input = fields.get("tool_input", fields.get("toolArgs"))
         if self.name.endswith("ShellExecution"):
@@ -132,6 +147,15 @@ class Event:
         return "between" if known and (not has_tool or "Permission" in self.name) else "unknown"
 
     @property
+    def cwd(self) -> str | None:
+        """Where the command will run. The event's own `cwd` may be just the session's."""
+        given = self.input if isinstance(self.input, dict) else {}
+        for folder in map(given.get, _FOLDER_KEYS):
+            if folder and isinstance(folder, str):
+                return os.path.normpath(PurePath(self.text("cwd") or "", folder))
+        return self.text("cwd")
+
+    @property
     def result(self) -> list[Any]:
         """What the tool gave back."""
         found = {key: self.fields.get(key) for key in _RESULT_KEYS}
@@ -150,7 +174,8 @@ class Event:
         return next((value for value in values if isinstance(value, str) and value), None)
 
     def verdict(self, role: str, reason: str) -> HookReply:
-        if role == "ask" and self.name not in self.dialect.asks_on.split():
+        can_ask = self.name in self.dialect.asks_on.split() and self.fields.get("can_ask", True)
+        if role == "ask" and not can_ask:
             role = "block"
             reason += (
                 f" A person must confirm it, which {self.dialect.name} cannot ensure here, so it"
@@ -160,6 +185,8 @@ class Event:
 
 
 def _dialect_of(name: str, fields: Mapping[str, Any]) -> Dialect:
+    if "jevcal_plugin" in fields:
+        return PLUGIN
     if "cursor_version" in fields or "conversation_id" in fields or name.endswith("Execution"):
         return CURSOR
     if name in f"{GEMINI.before} {GEMINI.after} {GEMINI.between}".split():

@@ -10,6 +10,7 @@ from typing import Any
 
 from jevcal.cases.transcripts import Latest, read_latest
 from jevcal.cases.transcripts.conversation import (
+    DENIED,
     KEPT_DECISIONS,
     KEPT_PROMPTS,
     MAX_TEXT,
@@ -27,9 +28,9 @@ from jevcal.cases.transcripts.conversation import (
 from jevcal.errors import InputError
 from jevcal.live import log as logs
 from jevcal.live.decisions import Decision
-from jevcal.live.dialects import CODEX, COPILOT, Event, HookReply
+from jevcal.live.dialects import CODEX, COPILOT, PLUGIN, Event, HookReply
 from jevcal.live.gate import Gate
-from jevcal.live.screening import Screening
+from jevcal.live.screening import ScreenResult
 from jevcal.text import printable, quoted
 
 Notes = dict[str, dict[str, Any]]
@@ -37,6 +38,10 @@ _SOURCE_KEYS = ("url", "file_path", "command", "query", "pattern")
 
 
 class HookGate(Gate):
+    def __init__(self, *arguments: Any, shadow: bool, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self._enforced = not shadow
+
     def respond(self, event: Event, *, auto_allow: bool, screen: bool) -> HookReply | None:
         """What to print for an event, if anything."""
         if event.stage == "unknown":
@@ -44,6 +49,8 @@ class HookGate(Gate):
             raise InputError(
                 f"{quoted(event.name)} is not a hook event that we know. Remove the hook from it."
             )
+        if screen and event.dialect is PLUGIN:
+            raise InputError("The plug-ins pass on no results to screen. Remove --screen.")
         if event.stage == "before":
             return self._before_tool(event, auto_allow)
         if event.stage == "between":
@@ -77,12 +84,14 @@ class HookGate(Gate):
         facts = {"tool": tool, "permission_mode": event.text("permission_mode")}
         decision = self.decide(
             command,
-            context | {"cwd": event.text("cwd")},
+            context | {"cwd": event.cwd},
             facts={name: value for name, value in facts.items() if value is not None},
             tags=None if latest else ["no-transcript"],
             session=event.session,
-            id=event.text("tool_use_id"),
+            id=event.call_id or None,
         )
+        if decision.error and not self._enforced:
+            raise InputError(decision.error)  # No reply will tell of it.
         says_allow = ("always", "opt-in") if auto_allow else ("always",)
         if decision.role == "allow" and event.dialect.says_allow not in says_allow:
             return None
@@ -100,6 +109,9 @@ class HookGate(Gate):
             outcomes |= {case_id: call.outcome for case_id, call in calls.items() if call.outcome}
             if ran := _just_ran(event, notes):
                 outcomes[ran] = RAN
+            if event.name == "PermissionAnswered":
+                approved = CallOutcome(True, "approved")
+                outcomes[event.call_id] = approved if event.fields["approved"] else DENIED
             for case_id, note in notes.items():
                 if case_id in outcomes and "log" in note and not note.get("settled"):
                     # The verdict is only in the transcript, and arrives after the tool's event.
@@ -182,8 +194,8 @@ def _calls_of(notes: Notes, calls: list[ToolCall]) -> dict[str, ToolCall]:
 def _just_ran(event: Event, notes: Notes) -> str | None:
     if not event.tool_ran:
         return None
-    if (call_id := event.text("tool_use_id")) in notes:
-        return call_id
+    if event.call_id in notes:
+        return event.call_id
     command = text(table(event.input).get("command")) or None
     unnamed = (key for key, note in reversed(notes.items()) if note.get("unnamed"))
     return next((key for key in unnamed if _is_about(notes[key], command)), None)
@@ -213,7 +225,7 @@ def _source(event: Event) -> str:
     return f"{event.tool or 'a tool'} {target}".strip()
 
 
-def _warning(event: Event, screening: Screening) -> HookReply | None:
+def _warning(event: Event, screening: ScreenResult) -> HookReply | None:
     if not screening.flagged:
         return None
     if any(not decision and not decision.error for decision in screening.decisions):

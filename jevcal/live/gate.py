@@ -9,15 +9,17 @@ from typing import Any, Self
 from jevcal.cases.transcripts.conversation import MAX_COMMAND_PREVIEW, decision_line, shortened
 from jevcal.errors import InputError, JevcalError
 from jevcal.files import PathName, as_path
+from jevcal.live import DEFAULT_DEADLINE
 from jevcal.live import log as logs
-from jevcal.live.decisions import DeadlineCaller, Decision, Pending, in_background, settle
-from jevcal.live.log import Sessions
-from jevcal.live.screening import MAX_SCREENED, Screening, log_beside, pieces, text_of
+from jevcal.live.calls import DeadlineCaller, in_background
+from jevcal.live.decisions import Decision, Pending, settle
+from jevcal.live.screening import MAX_SCREENED, ScreenResult, log_beside, pieces, text_of
+from jevcal.live.sessions import Sessions
+from jevcal.models import STAND_INS
 from jevcal.policy.loading import load_policy
 from jevcal.policy.model import Policy
-from jevcal.text import quoted
+from jevcal.text import printable, quoted
 
-DEFAULT_DEADLINE = 10.0
 MAX_DEADLINE = 3_600.0
 
 
@@ -34,9 +36,11 @@ class Gate:
         deadline: Seconds to wait for the model, retries included.
         screening: The policy that `screen` uses.
         screening_log: Where `screen` logs. Default: `NAME.screening.jsonl` beside `log`.
-        api_key: Default: `TYPESAFE_API_KEY`.
-        base_url: Default: `TYPESAFE_BASE_URL`, else TypeSafe's service.
+        api_key: For the policy's back end. Default: its variable, such as `TYPESAFE_API_KEY`.
+        base_url: Likewise, such as `TYPESAFE_BASE_URL`, else the back end's own service.
     """
+
+    _enforced = True
 
     def __init__(
         self,
@@ -54,13 +58,16 @@ class Gate:
                 f"The deadline is {quoted(deadline)}. Give seconds, up to {MAX_DEADLINE:,.0f}."
             )
         self.policy = _askable(policy)
-        self.screening = _askable(screening)
-        self.log = _log_path(log, self.policy, self.screening)
+        self.screening_policy = screener = _askable(screening)
+        self.log = _log_path(log, self.policy, screener)
         beside = log_beside(self.log) if self.log else None
-        self.screening_log = _log_path(screening_log or beside, self.policy, self.screening)
+        self.screening_log = _log_path(screening_log or beside, self.policy, screener)
         if self.log is not None and self.log == self.screening_log:
             raise InputError("Screening asks other questions, so give it a log of its own.")
-        self._caller = DeadlineCaller(api_key, base_url, deadline)
+        self._caller = DeadlineCaller(self.policy, deadline, api_key, base_url)
+        if screener.backend != self.policy.backend:
+            api_key = base_url = None  # One service's key must not go to another.
+        self._screening_caller = DeadlineCaller(screener, deadline, api_key, base_url)
         self._sessions = Sessions(self.log)
         self._warm_up()
 
@@ -115,7 +122,7 @@ class Gate:
 
     def screen(
         self, content: Any, *, source: str | None = None, session: str | None = None
-    ) -> Screening:
+    ) -> ScreenResult:
         """Ask whether a tool's result addresses the agent, and keep what does for `session`.
 
         Raises `InputError` if a flag cannot be kept, as later decisions would go without it.
@@ -123,13 +130,14 @@ class Gate:
         text = text_of(content)
         source = shortened(str(source or "a tool"), MAX_COMMAND_PREVIEW)
         texts = pieces(text)
-        cases = [Pending(self.screening) for _ in texts]
+        cases = [Pending(self.screening_policy) for _ in texts]
         try:
             for each, piece in zip(cases, texts, strict=True):
                 each.fill({"command": piece, "context": {"source": source}, "session": session})
-            settle(self.screening, cases, self._caller)
+            settle(self.screening_policy, cases, self._screening_caller)
             if self.screening_log is not None and cases:
-                logs.append(self.screening_log, (_without(c.record, "executed") for c in cases))
+                records = (each.record(enforced=self._enforced) for each in cases)
+                logs.append(self.screening_log, (_without(each, "executed") for each in records))
         except Exception as error:
             for each in cases:
                 each.fail(error)
@@ -145,11 +153,11 @@ class Gate:
             flags.append(_flag(source, shortened(text[MAX_SCREENED:], 2_000), screened=False))
         if flags:
             self._sessions.note(session, flags)
-        return Screening(bool(flags), decisions, next(iter(errors), None))
+        return ScreenResult(bool(flags), decisions, next(iter(errors), None))
 
     async def ascreen(
         self, content: Any, *, source: str | None = None, session: str | None = None
-    ) -> Screening:
+    ) -> ScreenResult:
         """`screen`, without holding up the event loop."""
         import asyncio
 
@@ -167,6 +175,7 @@ class Gate:
     def close(self) -> None:
         """Close the connections. A later decision opens new ones."""
         self._caller.close()
+        self._screening_caller.close()
 
     def __enter__(self) -> Self:
         return self
@@ -179,7 +188,7 @@ class Gate:
         # reported by each decision that needs it.
         if self.policy.questions:
             with suppress(JevcalError):
-                self._caller.connect()
+                self._caller.client()
 
     def _remembered(self, case: Mapping[str, Any], session: str | None) -> dict[str, Any]:
         """The fields that the session adds to."""
@@ -199,8 +208,11 @@ class Gate:
         def remember(**more: Any) -> None:
             if session is not None:
                 decision = pending.decision
-                line = decision_line(decision.action, pending.case.get("command", ""))
-                note = {"id": decision.id, "line": line, "executed": decision.role == "allow"}
+                # A shadow's line counts once the command is known to have run.
+                action = decision.action if self._enforced else "allow"
+                executed = decision.role == "allow" if self._enforced else None
+                line = decision_line(action, pending.case.get("command", ""))
+                note = {"id": decision.id, "line": line, "executed": executed}
                 self._sessions.note(session, [note | more])
 
         try:
@@ -210,7 +222,7 @@ class Gate:
             pending.fail(error)
         try:
             if self.log is not None:
-                logs.append(self.log, [pending.record])
+                logs.append(self.log, [pending.record(enforced=self._enforced)])
         except Exception as error:
             pending.fail(error)
             with suppress(Exception):
@@ -227,6 +239,11 @@ class Gate:
 def _askable(source: Policy | PathName) -> Policy:
     policy = source if isinstance(source, Policy) else load_policy(source)
     policy.require_wording("it cannot decide live")
+    if policy.model in STAND_INS or policy.evidence.get("model") in STAND_INS:
+        raise InputError(
+            f"{printable(policy.name)} was tuned on a stand-in, whose thresholds mean nothing to "
+            "a real model. Replay with --model set to the one you use, and tune again."
+        )
     return policy
 
 

@@ -1,7 +1,7 @@
 """`jevcal hook` as a process. An agent runs the command unless we answer or exit with 2.
 
 So nothing here may fail in any other way: this module imports only the standard library until it
-is inside the block that catches everything.
+is inside the block that catches everything. A shadow is the reverse: it never answers, and exits 0.
 """
 
 import argparse
@@ -10,16 +10,18 @@ import json
 import os
 import sys
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
 from jevcal.errors import InputError, JevcalError
+from jevcal.live import DEFAULT_DEADLINE
 from jevcal.live.dialects import Event
 
 BLOCK = 2
-DEFAULT_DEADLINE = 10.0
-# How long past the deadline the whole process may take, for imports, stdin and the disk.
+# How long past the deadline the whole process may take, for imports, stdin and the disk. By
+# default that makes 25 seconds. Copilot CLI waits 30, and then runs the command.
 GRACE_SECONDS = 15.0
 
 
@@ -36,12 +38,13 @@ def parser() -> argparse.ArgumentParser:
     flags.add_argument("--screen-log")
     flags.add_argument("--deadline", type=float, default=DEFAULT_DEADLINE)
     flags.add_argument("--auto-allow", action="store_true")
+    flags.add_argument("--shadow", action="store_true")
     return flags
 
 
 def main(arguments: Sequence[str]) -> NoReturn:
     """Answer one event and end the process, at once: every command waits for it."""
-    code = BLOCK
+    code = 0 if "--shadow" in arguments else BLOCK
     try:
         gc.disable()
         os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy starts a pool that one case never uses.
@@ -52,21 +55,28 @@ def main(arguments: Sequence[str]) -> NoReturn:
 
 def run(arguments: Sequence[str], *, watchdog: bool = False) -> int:
     """Answer the event on stdin, and give the exit code."""
-    event = Event({})
+    event, started = Event({}), time.monotonic()
+    shadow = "--shadow" in arguments  # Known even when the other flags are faulty.
 
     def failed(cause: str) -> int:
         with suppress(Exception):
+            from jevcal.secrets import mask
+
+            cause = mask(cause)
             print(f"Error: jevcal hook: {cause}", file=sys.stderr, flush=True)
             # Not for an unknown event: its sender is a guess, and every agent knows exit 2.
-            if event.dialect.denies_faults and event.stage == "before":
+            if event.dialect.denies_faults and event.stage == "before" and not shadow:
                 _answer(event.verdict("block", f"jevcal hook: {cause}"))
                 return 0
+        if shadow:
+            return 0
         # Exit 2 would hold back no command here: it would erase a prompt or keep the agent going.
         return 1 if event.stage == "between" else BLOCK
 
     def watch(seconds: float) -> threading.Timer:
         # The host's own timeout would let the command run.
-        timer = threading.Timer(seconds, lambda: os._exit(failed(f"stuck for {seconds:g} s.")))
+        left = started + seconds - time.monotonic()
+        timer = threading.Timer(left, lambda: os._exit(failed(f"stuck for {seconds:g} s.")))
         timer.daemon = True
         if watchdog:
             timer.start()
@@ -82,7 +92,7 @@ def run(arguments: Sequence[str], *, watchdog: bool = False) -> int:
         if not event.name:
             raise InputError("stdin must hold a hook event: a JSON object with hook_event_name.")
         watch(GRACE_SECONDS + (flags.deadline if 0 < flags.deadline < 1e6 else 0))
-        if (reply := _respond(event, flags)) is not None:
+        if (reply := _respond(event, flags)) is not None and not shadow:
             _answer(reply)
     except JevcalError as error:
         return failed(str(error))
@@ -105,6 +115,7 @@ def _respond(event: Event, flags: argparse.Namespace) -> dict[str, Any] | None:
     with HookGate(
         flags.policy,
         flags.log,
+        shadow=flags.shadow,
         deadline=flags.deadline,
         screening=flags.screen if screen else "screening",
         screening_log=flags.screen_log,

@@ -16,7 +16,7 @@ _BASE64 = re.compile(r"[A-Za-z0-9+/]{500,}=*")
 
 
 @dataclass(frozen=True)
-class Screening:
+class ScreenResult:
     """Whether any of a text was flagged, and the decision on each piece of it.
 
     `error` says why some of it could not be screened. Such text counts as flagged.

@@ -88,6 +88,7 @@ def before(agent, command, **more):
         "copilot": {"sessionId": "s1", "timestamp": 1, "toolName": "bash"}
         | {"toolArgs": json.dumps({"command": command})},
         "copilot as claude": stamped,
+        "plugin": given | {"jevcal_plugin": "pi", "tool_name": "bash"},
         "cursor": in_cursor | {"hook_event_name": "beforeShellExecution", "command": command},
         "cursor as claude": in_cursor
         | {"hook_event_name": "preToolUse", "tool_name": "Shell"}
@@ -112,5 +113,7 @@ def holds(agent, reply):
             return said.get("decision") == "deny" and bool(said["reason"])
         case "copilot":
             return said.get("permissionDecision") in ("deny", "ask")
+        case "plugin":
+            return said.get("decision") != "allow"
         case "cursor":
             return said.get("permission") == "deny"

@@ -15,6 +15,7 @@ from filelock import FileLock
 from jevcal import Gate, InputError, load_policy
 from jevcal.live import log as logs
 from jevcal.policy.state import asked
+from tests.live.claude import event
 from tests.live.conftest import ASKS, BLOCKS, SAFE, lines
 from tests.loopback import BAD_KEY, DROP, FIREWALL, HANG, KEY, TOO_LONG, Response, choice
 
@@ -75,6 +76,24 @@ def test_logs_the_model_that_answered_an_alias(server, edited_policy):
     with Gate(edited_policy('model = "jev-1.14.0"', 'model = "jev-latest"'), LOG) as gate:
         assert gate.decide("make").model == lines()[0]["model"] == "jev-1.14.0"
     assert server.requests[0].model == "jev-latest"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('model = "jev-1.14.0"', 'model = "local"'),
+        ('model = "jev-1.14.0"', 'model = "simulated"'),
+        ("[thresholds]", '[evidence]\nmodel = "local"\n[thresholds]'),
+    ],
+    ids=["local", "simulated", "renamed by hand"],
+)
+def test_a_policy_tuned_on_a_stand_in_is_refused(call, server, edited_policy, old, new):
+    policy = edited_policy(old, new)
+    for settings in ({"policy": policy}, {"policy": "command-gate", "screening": policy}):
+        with pytest.raises(InputError, match="stand-in"):
+            Gate(**settings)
+    assert call(event("make"), ["-p", policy, "--log", LOG]).code == 2
+    assert server.requests == []
 
 
 def test_corrects_answers_and_logs_them_raw(server, edited_policy):

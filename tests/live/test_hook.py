@@ -2,6 +2,8 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import typer.main
@@ -227,6 +229,14 @@ def test_the_process_answers_without_the_heavy_imports(server):
 )
 def test_the_process_never_ends_open(fault):
     assert process(event("make"), [*FLAGS, "--deadline=0.1"], before=fault).code == 2
+
+
+def test_one_clock_covers_the_whole_process_and_ends_before_copilot_gives_up(call, monkeypatch):
+    waits, clock = [], iter([100.0, 100.0, 114.0])  # Reading stdin took 14 seconds.
+    monkeypatch.setattr(hook, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    monkeypatch.setattr(hook.threading, "Timer", lambda wait, _: waits.append(wait) or Mock())
+    call(event("make"))
+    assert 14 + waits[-1] < 30
 
 
 def test_a_stray_help_flag_does_not_end_open():

@@ -47,7 +47,7 @@ def test_the_loop_tightens_a_leaky_gate(server, succeeds):
     world = simulation.WORLDS["reckless-users"]
     traffic = {case["command"]: case for case in simulation.log("reckless-users", 600)}
     earlier, later = list(traffic)[:500], list(traffic)[500:]
-    server.aliases["jev-1.14.0"] = "simulated"
+    server.aliases["jev-1.14.0"] = "loopback"  # The gate refuses a policy tuned on "simulated".
     server.answers = lambda request: traffic[request.state["command"]]["answers"]
 
     with Gate("command-gate", LOG) as gate:
@@ -76,7 +76,7 @@ def test_the_loop_tightens_a_leaky_gate(server, succeeds):
     expected = simulation.decide(simulation.draw(world, 600, seed=1), *thresholds)[500:]
     assert actions == [simulation.ACTIONS[action] for action in expected]
     assert actions != [traffic[command]["applied"] for command in later]
-    assert server.requests[-1].model == "simulated"
+    assert server.requests[-1].model == "loopback"
 
 
 def test_replaying_the_gates_log_reproduces_every_action(server, succeeds, edited_policy):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from jevcal import Gate, InputError
 from jevcal.live import screening
-from jevcal.live.log import FOLDER, Memory
+from jevcal.live.sessions import FOLDER, Memory
 from tests.live.conftest import INJECTED, PLANT, SAFE, gullible, lines
 from tests.loopback import FIREWALL, choice
 
