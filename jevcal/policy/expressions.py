@@ -38,6 +38,7 @@ from jevcal.text import printable, quoted, suggestion
 def compiled(pattern: str) -> Any:
     options = re2.Options()
     options.log_errors = False
+    options.never_capture = True
     try:
         return re2.compile(pattern, options)
     except (re2.error, UnicodeError) as error:
@@ -49,7 +50,7 @@ def compiled(pattern: str) -> Any:
 def matches(text: object, pattern: str) -> bool:
     if not isinstance(text, str):
         return False
-    return compiled(pattern).fullmatch(text.encode(errors="replace").decode()) is not None
+    return compiled(pattern).fullmatch(text.encode(errors="replace")) is not None
 
 
 def escaped(text: str) -> str:
