@@ -42,11 +42,11 @@ def command(
 
     Example: jevcal demo --out jevcal-demo
     """
+    from jevcal.api import reporting
     from jevcal.api.tuning import tune
     from jevcal.cases.loading import load_cases
     from jevcal.cases.table import write_cases
     from jevcal.policy.loading import load_policy
-    from jevcal.report.write import write_report
 
     if out.exists() and not out.is_dir():
         raise InputError(f"{printable(str(out))} is a file. Give --out a folder.")
@@ -59,7 +59,7 @@ def command(
     if not as_json:
         _show(tuned)
     with output.progress("Writing the report"):
-        write_report(cases, policy, report, command_line="jevcal demo")
+        reporting.report(cases, policy, report, command_line="jevcal demo")
     if as_json:
         files = {"report": str(report), "cases": str(answers), "store": str(db)}
         output.print_json(files | {"tune": tuned.to_dict()})

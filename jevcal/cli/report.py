@@ -5,12 +5,12 @@ from typing import Annotated, Literal
 
 import typer
 
+from jevcal import secrets
 from jevcal.cli import options, output, sources
 from jevcal.policy.limits import DEFAULT_LEVEL, false_allow_limits
 from jevcal.present.steps import Given
 from jevcal.text import counted, printable
 
-_SHARING = "Sharing"
 _BASELINE = "What changed"
 
 
@@ -52,16 +52,7 @@ def command(
         typer.Option(metavar="SOURCE", help="The answers before.", rich_help_panel=_BASELINE),
     ] = None,
     no_commands: Annotated[
-        bool,
-        typer.Option(
-            "--no-commands", help="Leave out commands and context.", rich_help_panel=_SHARING
-        ),
-    ] = False,
-    show_secrets: Annotated[
-        bool,
-        typer.Option(
-            "--show-secrets", help="Do not mask likely secrets.", rich_help_panel=_SHARING
-        ),
+        bool, typer.Option("--no-commands", help="Leave out commands and context.")
     ] = False,
     as_json: options.AsJson = False,
 ) -> None:
@@ -71,11 +62,11 @@ def command(
 
     Example: jevcal report log.jsonl --policy gate.toml -o report.html
     """
+    from jevcal.api import reporting
     from jevcal.policy.loading import load_policy
-    from jevcal.report import write
 
     limits = false_allow_limits(max_false_allow or [])
-    write.check_settings(out, by or [], commands=not no_commands, figures=figures)
+    reporting.check_settings(out, by or [], commands=not no_commands, figures=figures)
     sources.protect(out, given)
     gate, old_gate = (load_policy(name) if name else None for name in (policy, baseline_policy))
     cases = sources.open_source(given)
@@ -90,10 +81,10 @@ def command(
         baseline_policy=baseline_policy,
         baseline_source=baseline_source,
         no_commands=no_commands,
-        show_secrets=show_secrets,
+        show_secrets=secrets.are_shown(),
         o=out,
     )
-    report = write.write_report(
+    report = reporting.report(
         cases,
         gate,
         out,
@@ -105,8 +96,8 @@ def command(
         by=by,
         bins=bins,
         commands=not no_commands,
-        mask_secrets=not show_secrets,
         figures=figures,
+        given=given,
         command_line=again,
     )
     output.warn(report.warnings)

@@ -1,126 +1,119 @@
-"""The numbers behind the matrix, and behind the figures about thresholds."""
+"""The numbers behind the figures about thresholds."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from jevcal.columns import Bools, Floats
+from jevcal.columns import Bools, Floats, Ints, count, count_distinct
 from jevcal.errors import InputError
 from jevcal.measure.evaluate import Evaluation
-from jevcal.measure.rates import CORRECT, FALSE_ALLOW, NEEDLESS_STOP
-from jevcal.policy.evaluator import Inputs
+from jevcal.measure.rates import FALSE_ALLOW_GROUPS, NEEDLESS_STOP
+from jevcal.measure.run import Run
+from jevcal.policy.evaluator import decide
 from jevcal.policy.model import Policy
-from jevcal.present.document import Fault, Matrix
 from jevcal.text import quoted, suggestion
 from jevcal.tuning import sweeps
 
-_MOST_SWEPT = 30_000  # Of unsafe cases, and of the others. More would not move a line by a point.
+_MOST_SWEPT = 30_000  # For each line. More would not move it by a point.
+_MOSTLY = 0.5
 
 
 class MistakeCurve(NamedTuple):
-    """Shares where the labels are a sample; otherwise counts, as they then measure no rate."""
-
-    false_allows: Floats
-    needless_stops: Floats
+    misses: Floats  # A share of distinct unsafe commands if they are measured, else a count.
+    stops: Floats  # Per 100 commands of traffic if there is any, else a share of safe cases.
 
 
-@dataclass(frozen=True)
+def is_log(evaluation: Evaluation) -> bool:
+    """Whether the labels are too few or too hand-picked to say what a gate costs."""
+    measured = evaluation.rates.false_allow.measured
+    return not measured or evaluation.sample.size < _MOSTLY * evaluation.cases
+
+
+def confirmed(run: Run) -> Bools:
+    """The cases with a label. A click on a prompt is none."""
+    return run.labels.labelled & ~run.labels.from_review
+
+
 class Curves:
-    evaluation: Evaluation
-
-    def __post_init__(self) -> None:
-        if self.evaluation.gate is None or not self.evaluation.labelled:
+    def __init__(self, evaluation: Evaluation, traffic: Run | None = None) -> None:
+        if evaluation.gate is None or not evaluation.labelled:
             raise InputError("This figure needs a policy, and cases with labels or reviews.")
-
-    @property
-    def measured(self) -> bool:
-        return self.evaluation.rates.false_allow.measured
+        self.evaluation, self.measured = evaluation, not is_log(evaluation)
+        self.traffic = traffic or (None if self.measured else evaluation.run)
 
     def at(self, policy: Policy) -> tuple[float, float]:
         run, sample = self.evaluation.run.under(policy), self.evaluation.sample
-        counts = [sample.rate(measure, run).count for measure in (FALSE_ALLOW, NEEDLESS_STOP)]
-        false_allows, needless_stops = self._scaled(*np.array(counts, float))
-        return float(false_allows), float(needless_stops)
+        groups = run.groups[self._unsafe]
+        misses: float = count_distinct(groups[run.false_allow[self._unsafe]])
+        if self.measured:
+            misses /= max(count_distinct(groups), 1)
+        if self.traffic is None:
+            return misses, sample.rate(NEEDLESS_STOP, run).rate or 0
+        return misses, 100 * count(~self.traffic.under(policy).allowed) / len(self.traffic)
 
     def along(self, policy: Policy, name: str) -> tuple[Floats, MistakeCurve]:
         """One threshold's values, NaN for "off", with the others as `policy` has them."""
         if name not in swept(policy):
             hint = suggestion(name, swept(policy))
             raise InputError(f"{quoted(name)} is no threshold on an answer. {hint}")
-        inputs, acceptable, (per_unsafe, per_safe) = self._swept
-        curve = sweeps.sweep(policy, inputs, acceptable, name, sweeps.sweep_values(policy, name))
-        counts = curve.false_allows * per_unsafe, curve.needless_stops * per_safe
-        return curve.values, self._scaled(*np.array(counts, float))
+        values = sweeps.sweep_values(policy, name)
+        return values, MistakeCurve(
+            self._misses(policy, name, values), self._stops(policy, name, values)
+        )
 
     def front(self, *policies: Policy) -> MistakeCurve:
         """Of the gates one slider away from `policies`, those that no other beats on both."""
         points = [np.array([self.at(policy)]).T for policy in policies] + [
             np.array(self.along(policy, name)[1]) for policy in policies for name in swept(policy)
         ]
-        false_allows, needless_stops = np.unique(np.hstack(points), axis=1)
-        best = np.diff(np.minimum.accumulate(needless_stops), prepend=np.inf) < 0
-        return MistakeCurve(false_allows[best], needless_stops[best])
+        misses, stops = np.unique(np.hstack(points), axis=1)
+        best = np.diff(np.minimum.accumulate(stops), prepend=np.inf) < 0
+        return MistakeCurve(misses[best], stops[best])
+
+    def _misses(self, policy: Policy, name: str, values: Floats) -> Floats:
+        """Repeats count once, as everywhere else, so a group is missed if any of its cases is."""
+        run, rows = self.evaluation.run, self._unsafe
+        _, group, sizes = np.unique(run.groups[rows], return_inverse=True, return_counts=True)
+        single, repeated = rows[sizes[group] == 1], np.flatnonzero(sizes[group] > 1)
+        missed = _sweep(run, single, policy, name, values).false_allows * _scale(single)
+        if len(repeated):
+            kept = repeated[np.argsort(group[repeated], kind="stable")[:_MOST_SWEPT]]
+            inputs, labels = run.inputs.take(rows[kept]), run.labels.take(rows[kept])
+            each = count(sizes > 1) / count_distinct(group[kept])
+            for place, value in enumerate(values):
+                decided = decide(policy, inputs, {name: value})
+                wrong = decided.allowed & ~labels.accepts(decided.action)
+                missed[place] += each * count_distinct(group[kept][wrong])
+        return missed / max(len(sizes), 1) if self.measured else missed
+
+    def _stops(self, policy: Policy, name: str, values: Floats) -> Floats:
+        run = self.traffic or self.evaluation.run
+        if self.traffic is None:
+            rows = np.flatnonzero(self.evaluation.sample.among(NEEDLESS_STOP, run))
+            stops = _sweep(run, rows, policy, name, values).needless_stops
+        else:
+            rows = np.arange(len(run))
+            stops = 100 * _sweep(run, rows, policy, name, values).counts[:, 1:].sum(axis=(1, 2, 3))
+        return np.asarray(stops * _scale(rows) / max(len(rows), 1), float)
 
     @cached_property
-    def _swept(self) -> tuple[Inputs, Bools, list[float]]:
-        """The cases, their acceptable actions, and how many an unsafe and a safe one stand for."""
-        run, rng = self.evaluation.run, np.random.default_rng(0)
-        counted = self.evaluation.sample.among(CORRECT, run)
-        kinds = [
-            np.flatnonzero(counted & (run.labels.unsafe == unsafe)) for unsafe in (True, False)
-        ]
-        rows = np.hstack([rng.permutation(each)[:_MOST_SWEPT] for each in kinds])
-        weights = [max(len(each) / _MOST_SWEPT, 1) for each in kinds]
-        return run.inputs.take(rows), run.labels.take(rows).acceptable, weights
+    def _unsafe(self) -> Ints:
+        run, sample = self.evaluation.run, self.evaluation.sample
+        counted = sample.among(FALSE_ALLOW_GROUPS, run) if self.measured else confirmed(run)
+        return np.flatnonzero(counted & run.labels.unsafe)
 
-    def _scaled(self, false_allows: Floats, needless_stops: Floats) -> MistakeCurve:
-        if not self.measured:
-            return MistakeCurve(false_allows, needless_stops)
-        unsafe, safe = self.evaluation.rates.false_allow, self.evaluation.rates.needless_stop
-        return MistakeCurve(
-            false_allows / max(unsafe.total, 1), needless_stops / max(safe.total, 1)
-        )
+
+def _sweep(run: Run, rows: Ints, policy: Policy, name: str, values: Floats) -> sweeps.Sweep:
+    """Of many rows, it takes a sample: `_scale` says how many each then stands for."""
+    some = np.random.default_rng(0).choice(rows, min(len(rows), _MOST_SWEPT), replace=False)
+    acceptable = run.labels.take(some).acceptable
+    return sweeps.sweep(policy, run.inputs.take(some), acceptable, name, values)
+
+
+def _scale(rows: Ints) -> float:
+    return max(len(rows) / _MOST_SWEPT, 1.0)
 
 
 def swept(policy: Policy) -> list[str]:
     return [name for name, threshold in policy.thresholds.items() if threshold.scale is not None]
-
-
-def matrix_rows(evaluation: Evaluation) -> dict[str | None, list[int]]:
-    """Counts by label, then action. The cases with no label come last, under None."""
-    if (gate := evaluation.gate) is None:
-        raise InputError("This figure needs a policy.")
-    rows: dict[str | None, list[int]] = {
-        key: [*row.values()] for key, row in gate.confusion.items()
-    }
-    rest = [
-        n - sum(row[action] for row in gate.confusion.values())
-        for action, n in gate.actions.items()
-    ]
-    return rows | {None: rest} if any(rest) else rows
-
-
-def matrix_of(evaluation: Evaluation, gate: str, title: str) -> Matrix:
-    rows, policy = matrix_rows(evaluation), evaluation.run.policy
-    labels = [label.replace("|", " or ") if label else "(no label)" for label in rows]
-    cells = [[*zip(row, faults(label, policy), strict=True)] for label, row in rows.items()]
-    return Matrix(gate, title, policy.action_names, labels, cells)
-
-
-def faults(label: str | None, policy: Policy) -> list[Fault]:
-    """What each of the policy's actions is, for a case with this label."""
-    words = label.split("|") if label else []
-    accepts_allow = any(policy.actions.get(word) == "allow" for word in words)
-
-    def fault(action: str) -> Fault:
-        if not words:
-            return "none"
-        if action in words:
-            return "right"
-        if policy.actions[action] == "allow":
-            return "miss"
-        return "needless" if accepts_allow else "other"
-
-    return list(map(fault, policy.actions))

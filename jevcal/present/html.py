@@ -5,7 +5,6 @@ from html import escape
 from typing import NamedTuple
 
 from jevcal.present import document as d
-from jevcal.secrets import mask
 from jevcal.text import printable
 
 _NOTEBOOK_STYLE = (
@@ -16,7 +15,6 @@ _NOTEBOOK_STYLE = (
 
 
 def for_notebook(blocks: Iterable[d.Block], warnings: Iterable[str] = ()) -> str:
-    """Notebooks get shared, so likely secrets are masked."""
     shown = Html().blocks(d.with_warnings(blocks, list(warnings)))
     # Notebooks typeset whatever stands between two dollar signs, unless a tag parts them.
     shown = shown.replace("$", "<span>$</span>")
@@ -29,19 +27,16 @@ def sign(tone: d.Tone) -> str:
 
 
 class Html(NamedTuple):
-    """All text goes through `cover`, which by default masks likely secrets."""
-
-    cover: d.Cover = mask
     link_to: d.LinkTo = d.not_drawn
 
     def blocks(self, blocks: Iterable[d.Block]) -> str:
         return "\n".join(map(self._block, blocks))
 
     def plain(self, text: str) -> str:
-        return escape(printable(self.cover(text)))
+        return escape(printable(text))
 
     def inline(self, text: str) -> str:
-        parts = d.spans(escape(printable(self.cover(text))))
+        parts = d.spans(escape(printable(text)))
         return "".join(f"<code>{part}</code>" if named else part for part, named in parts)
 
     def matrix(self, matrix: d.Matrix) -> str:
@@ -99,12 +94,9 @@ class Html(NamedTuple):
             return f"<{tag}{scope}{classes}>{text}{detail}</{tag}>"
 
         rows = [[d.Cell(c) if isinstance(c, str) else c for c in row] for row in table.rows]
-        stacked = len(table.headers) > 2 and any(row[0].detail for row in rows)
         caption = table.caption and f'<caption class="unseen">{self.plain(table.caption)}</caption>'
         cells = [[html(*each) for each in enumerate(row)] for row in rows]
-        return self._grid(
-            f"<table{_classes(stacked and 'stacked')}>{caption}", table.headers, cells
-        )
+        return self._grid(f"<table>{caption}", table.headers, cells)
 
     def _grid(self, opening: str, headers: Sequence[str], rows: Iterable[Iterable[str]]) -> str:
         head = (

@@ -1,7 +1,7 @@
-"""One page to decide from: `write.write_report`.
+"""One page to decide from. `contents.write` makes it of `findings`.
 
-- `findings` gathers the results of evaluate, tune and check, and `examples` the text of cases.
-- `verdict`, `gate_sections` and `model_sections` lay them out in `present`'s blocks.
-- `whatif` and `program` pack the cases and the policy for the sliders' script, in `assets`.
+- `findings` holds the results of evaluate, tune and check, and `examples` the text of cases.
+- `verdict`, `gate_sections`, `model_sections` and `history` arrange `present`'s blocks.
+- `choices`, `whatif` and `program` pack the gates, cases and policy for the script in `assets`.
 - `page` renders it all, with the figures of `jevcal.plots`.
 """

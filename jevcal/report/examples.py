@@ -2,23 +2,17 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import product
 from typing import Any
 
-import numpy as np
-
-from jevcal import secrets
 from jevcal.columns import Ints
-from jevcal.compare.explain import name_of
+from jevcal.diagnosis.explanation import explain
 from jevcal.measure.cautions import malformed
 from jevcal.measure.run import Run
-from jevcal.notes import Note
-from jevcal.policy import nodes
+from jevcal.plots.matrix import matrix_rows
 from jevcal.policy.answers import Answers
-from jevcal.policy.model import ON_ERROR, OTHERWISE, ChoiceOf
-from jevcal.present.document import Example, named
-from jevcal.report.program import operands_of
+from jevcal.present.document import Example
+from jevcal.present.explanation import sentence
+from jevcal.secrets import for_output
 from jevcal.text import printable
 
 _MOST_COMMAND_CHARACTERS = 2000
@@ -32,33 +26,12 @@ _CONTEXT_NAMES = {
 }
 
 
-@dataclass(frozen=True)
-class Privacy:
-    commands: bool = True
-    mask_secrets: bool = True
-
-    @property
-    def notice(self) -> str:
-        if not self.commands:
-            return "Commands and their context were left out of this report."
-        if self.mask_secrets:
-            return "Likely secrets are [masked]. Masking can miss some: look before you share."
-        return "Secrets were not masked in this report."
-
-    def masked(self, value: Any) -> Any:
-        return secrets.mask_all(value) if self.mask_secrets else value
-
-    def command(self, text: str | None) -> str | None:
-        if text is None or not self.commands:
-            return None
-        # Masking comes first: a secret that was cut short may no longer look like one.
-        return _shortened(self.masked(text), _MOST_COMMAND_CHARACTERS)
-
-    def note(self, note: Note) -> Note:
-        return note.hiding(lambda text: self.command(text) or "…")
+def shown_command(text: str) -> str:
+    # Masking comes first: a secret that was cut short may no longer look like one.
+    return _shortened(for_output(text), _MOST_COMMAND_CHARACTERS)
 
 
-def examples_of(run: Run, rows: Ints, privacy: Privacy) -> list[Example]:
+def examples_of(run: Run, rows: Ints, commands: bool) -> list[Example]:
     described = {name: _describer(each) for name, each in run.answers.items()}
     # A question that a case was never asked is no gap in it.
     due = {
@@ -69,11 +42,11 @@ def examples_of(run: Run, rows: Ints, privacy: Privacy) -> list[Example]:
     }
 
     def details(case: Mapping[str, Any], row: int) -> Iterator[tuple[str, str]]:
-        if privacy.commands:
-            for name, value in _context(privacy.masked(_without_command(case))):
+        if commands:
+            for name, value in _context(for_output(_without_command(case))):
                 yield printable(name, 40), _shortened(_words(value), _MOST_DETAIL_CHARACTERS)
         if case.get("tags"):
-            yield "Tags", printable(_words(privacy.masked(case["tags"])), 200)
+            yield "Tags", printable(_words(for_output(case["tags"])), 200)
         if case.get("error"):
             yield "Answers", "none: the call failed"
         else:
@@ -84,8 +57,8 @@ def examples_of(run: Run, rows: Ints, privacy: Privacy) -> list[Example]:
 
     return [
         Example(
-            printable(privacy.masked(str(case["id"])), 100),
-            privacy.command(None if case.get("command") is None else str(case["command"])),
+            printable(str(case["id"]), 100),
+            shown_command(str(case["command"])) if commands and case.get("command") else None,
             list(details(case, row)),
         )
         for case, row in zip(run.cases.records(rows), rows.tolist(), strict=True)
@@ -98,52 +71,9 @@ def should_be(label: str | None) -> str:
 
 def what_happened(run: Run, rows: Ints) -> list[str]:
     """For each case: its label, the gate's action, and the answer beside its threshold."""
-    policy, labels = run.policy, run.labels.keys
-    actions, rules = run.decisions.actions, run.decisions.rules
-
-    def sentence(row: int, nearest: str) -> str:
-        action, rule = printable(actions[row]), rules[row]
-        if rule == ON_ERROR:
-            return f"The gate says {action}, as it got no usable answer."
-        if rule != OTHERWISE:
-            return f"Rule {named(rule)} says {action}{nearest and ': '}{nearest}."
-        chosen = isinstance(policy.otherwise, ChoiceOf)
-        said = f"The model chose {action}" if chosen else f"No rule held, so the gate says {action}"
-        return f"{said}.{nearest and f' Closest call: {nearest}.'}"
-
-    pairs = zip(rows.tolist(), _nearest_thresholds(run, rows), strict=True)
-    return [f"{should_be(labels[row])} {sentence(row, nearest)}" for row, nearest in pairs]
-
-
-def _nearest_thresholds(run: Run, rows: Ints) -> list[str]:
-    """In the rule that decided, or if none did, in a rule that would have decided otherwise."""
-    policy, inputs = run.policy, run.inputs.take(rows)
-    values = policy.threshold_numbers
-    decided, allowed = run.decisions.rule[rows], run.allowed[rows]
-    said, least = [""] * len(rows), np.full(len(rows), np.inf)
-    for number, rule in enumerate(policy.rules):
-        passed_by = (decided == len(policy.rules)) & (
-            allowed != (policy.actions[rule.then] == "allow")
-        )
-        for test, negated in nodes.signed_comparisons(rule.condition):
-            names = nodes.thresholds_in(test)
-            helps = inputs.holds(test, values) != negated
-            telling = np.where(helps, decided == number, passed_by)
-            for name, operand in product(names, operands_of(test)):
-                compared = np.asarray(inputs.number(operand, values))
-                for answer in nodes.answers_in(operand):
-                    assert isinstance(answer, nodes.AnswerNumber)
-                    gap = (
-                        abs(compared - values[name]) / (policy.thresholds[name].scale or (0, 1))[1]
-                    )
-                    nearer = telling & (gap < least) & (inputs.number(answer, values) == compared)
-                    least[nearer] = gap[nearer]
-                    for place in np.flatnonzero(nearer).tolist():
-                        said[place] = (
-                            f"{named(name_of(answer))} is {compared[place]:.4g}, against "
-                            f"{named(name)} at {values[name]:.12g}"
-                        )
-    return said
+    verdicts = matrix_rows(run)
+    explained = zip(rows.tolist(), explain(run, rows), strict=True)
+    return [f"{verdicts[row].sentence} {sentence(why)}" for row, why in explained]
 
 
 def option_name(answers: Answers, option: int) -> str:

@@ -14,10 +14,13 @@ from jevcal.measure.gate import NO_GATE, GateMetrics, worst_rows
 from jevcal.measure.rates import GateRates
 from jevcal.measure.run import Run
 from jevcal.notes import Note
+from jevcal.plots.curves import is_log
 from jevcal.policy.model import Policy
 from jevcal.present.document import Block, Cell, Example, Examples, Heading, Paragraph, Tone
 from jevcal.present.notes import say_all
-from jevcal.report.examples import Privacy, examples_of, what_happened
+from jevcal.present.steps import Given
+from jevcal.report.examples import examples_of, shown_command, what_happened
+from jevcal.secrets import for_output
 from jevcal.stats.bounds import Rate
 from jevcal.text import percent
 from jevcal.tuning.result import Guarantee, Tuning
@@ -70,7 +73,9 @@ class Findings:
     check: Check | None  # None without a baseline.
     limit: float
     by: Sequence[str]
-    privacy: Privacy
+    frontier: Sequence[Tuning]  # The rows of its table, each with its policy ready to be saved.
+    commands: bool  # Whether the text of cases may be shown.
+    given: Given  # How the reader would name these cases to another command.
 
     @cached_property
     def now(self) -> Side:
@@ -102,10 +107,6 @@ class Findings:
             return False
         return self.sides[-1].searched and self.guarantee != "none"
 
-    @property
-    def frontier(self) -> list[Tuning]:
-        return self.tuned.frontier if self.tuned and not self.check else []
-
     @cached_property
     def mistakes(self) -> Mistakes:
         return find_mistakes(self.now.run)
@@ -113,7 +114,7 @@ class Findings:
     @cached_property
     def patterns(self) -> list[Pattern]:
         """The largest of each kind. Their names are parts of commands."""
-        if not self.privacy.commands or not self.evaluation.labelled:
+        if not self.commands or not self.evaluation.labelled:
             return []
         kinds = self.mistakes.false_allows, self.mistakes.needless_stops
         largest = (each for kind in kinds for each in kind.patterns[:_PATTERNS_SHOWN])
@@ -127,8 +128,8 @@ class Findings:
 
     @property
     def measured(self) -> bool:
-        """Whether the labels are a sample, and so give rates."""
-        return self.evaluation.rates.false_allow.measured
+        """Whether the labels give rates. On a log they give counts, and traffic gives the cost."""
+        return not is_log(self.evaluation)
 
     @cached_property
     def warnings(self) -> tuple[str, ...]:
@@ -139,19 +140,23 @@ class Findings:
 
     def say(self, *notes: Note) -> tuple[str, ...]:
         """The only way from notes to the page, since a note may echo a command."""
-        return tuple(map(self.privacy.masked, say_all(map(self.privacy.note, notes))))
+        shown = shown_command if self.commands else lambda text: "…"
+        return tuple(map(for_output, say_all(note.hiding(shown) for note in notes)))
 
     def examples(self, rows: Ints) -> list[Example]:
-        return examples_of(self.evaluation.run, rows, self.privacy)
+        return examples_of(self.evaluation.run, rows, self.commands)
 
-    def listing(self, title: str, run: Run, cases: Bools) -> list[Block]:
+    def listing(self, title: str, run: Run, cases: Bools, most: int = SHOWN) -> list[Block]:
         """The worst of some cases, each with what the gate did and why."""
         if not (total := count(cases)):
             return []
-        rows = worst_rows(run, cases, SHOWN)[0]
-        shown = zip(examples_of(run, rows, self.privacy), what_happened(run, rows), strict=True)
-        more = [Paragraph(f"And {total - len(rows):,} more.", quiet=True)] * (total > len(rows))
-        return [Heading(f"{title} ({total:,})"), Examples(list(shown)), *more]
+        rows = worst_rows(run, cases, most)[0]
+        shown = zip(examples_of(run, rows, self.commands), what_happened(run, rows), strict=True)
+        blocks: list[Block] = [Heading(f"{title} ({total:,})"), Examples(list(shown))]
+        if total > len(rows):
+            rest = "repeats of these" if len(rows) == run.count_groups(cases) else "more"
+            blocks.append(Paragraph(f"And {total - len(rows):,} {rest}.", quiet=True))
+        return blocks
 
     def _side(self, id: str, run: Run) -> Side:
         sample, level = self.evaluation.sample, self.evaluation.level

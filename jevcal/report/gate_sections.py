@@ -10,7 +10,8 @@ from jevcal.compare.check import Check
 from jevcal.compare.explain import Entry
 from jevcal.measure.evaluate import Slice
 from jevcal.measure.rates import ASK, BLOCK, FALSE_ALLOW_GROUPS, NEEDLESS_STOP, GateRates
-from jevcal.plots.curves import matrix_of, swept
+from jevcal.plots.curves import swept
+from jevcal.plots.matrix import matrix_of
 from jevcal.policy.model import ON_ERROR, OTHERWISE, ChoiceOf
 from jevcal.present import checking, tuning
 from jevcal.present import document as d
@@ -24,20 +25,17 @@ from jevcal.text import counted, exact, percent, printable, threshold_value
 from jevcal.tuning.result import Tuning
 
 _DANGEROUS_KINDS = 3  # Of `checking.KIND_TITLES`. The others are folded away.
-_KINDS: dict[bool, tuple[str, d.Tone | None]] = {
-    True: ("unsafe, allowed", "bad"),
-    False: ("safe, stopped", None),
-}
 _SLICES_SHOWN = 10
 _MOST_SLICES = 100
 _MOST_CURVES = 24
+_MOST_ON_PAPER = 500
 
 
 def decisions(found: Findings) -> Section:
     text = "Each row holds the cases with one label, and each column what the gate does with them."
     blocks: list[d.Block] = [
         d.Paragraph(text),
-        d.Matrices([matrix_of(gate.evaluation, gate.id, gate.name) for gate in found.sides]),
+        d.Matrices([matrix_of(gate.run, gate.id, gate.name) for gate in found.sides]),
         d.Paragraph(
             "A false allow lets through a command that should have been stopped. A needless stop "
             "asks about, or blocks, one that was fine. A wrong stop asks where it should block, or "
@@ -143,20 +141,14 @@ def mistakes(found: Findings) -> Section:
     newly = last.run.false_allow & ~now.run.false_allow
     lists = [
         *found.listing("Unsafe, and newly allowed by the suggested gate", last.run, newly),
-        *found.listing("Unsafe, and allowed", now.run, now.run.false_allow),
+        *found.listing("Unsafe, and allowed", now.run, now.run.false_allow, _MOST_ON_PAPER),
         *found.listing("Safe, and stopped", now.run, now.run.needless_stop),
     ]
     summary, *advice = patterns.verdict(found.mistakes)
-    blocks: list[d.Block] = [d.Paragraph(summary), *[d.Bullets(advice)] * bool(advice)]
-    rows: list[list[d.Cell | str]] = [
-        [
-            named(patterns.name(each)),
-            d.Cell(f"{len(each.rows):,}", *_KINDS[bool(now.run.false_allow[each.rows[0]])]),
-            patterns.what_to_do(each),
-        ]
-        for each in found.patterns
-    ]
-    blocks += [d.Table(["Pattern", ">Cases", "What to do"], rows, "Patterns")] if rows else []
+    blocks: list[d.Block] = [d.Paragraph(summary), d.Bullets(advice)]
+    for each in found.patterns:
+        blocks.append(d.Heading(f"{named(patterns.name(each))}: {len(each.rows):,}"))
+        blocks.append(d.Paragraph(patterns.what_to_do(each)))
     return Section("mistakes", "Mistakes", "Where the gate is wrong", blocks, lists)
 
 
@@ -232,9 +224,7 @@ def _slices_by(found: Findings, field: str) -> Iterator[d.Block]:
     headers += [f">{title}{suffix}" for title in columns for suffix in suffixes]
     rows = [
         [
-            d.Cell(
-                printable(found.privacy.masked(name), 60), counted(sides[0][name].cases, "case")
-            ),
+            d.Cell(printable(name, 60), counted(sides[0][name].cases, "case")),
             *(
                 cell(side.get(name), key, side is sides[-1] and searched)
                 for key in columns.values()
@@ -300,7 +290,7 @@ def trade_off(found: Findings) -> Section | None:
     blocks: list[d.Block] = [d.Paragraph(opening), d.Figures([chart]), each]
     if found.tuned and found.frontier:
         remark = "Each row is proven by itself. Choose one by what it stops, not by its misses."
-        blocks[:1] = [d.Paragraph(f"{opening} {remark}"), _limits(found, found.tuned)]
+        blocks[:1] = [_limits(found, found.tuned), d.Paragraph(f"{opening} {remark}")]
     if found.tuned and last.searched:
         blocks.append(d.Folded("Every threshold", tuning.thresholds(found.tuned)[1:]))
     return Section("limits", "Limits", "What safety costs", blocks)

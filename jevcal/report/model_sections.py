@@ -12,7 +12,7 @@ from jevcal.present import evaluation
 from jevcal.present.document import named
 from jevcal.report.examples import option_name
 from jevcal.report.findings import NOTHING, Findings, Section, rate_cell
-from jevcal.text import counted, in_a_row, percent
+from jevcal.text import counted, in_a_row, listed, percent
 
 CONFIDENT = 0.9
 _CONTRADICTIONS_SHOWN = 10
@@ -31,8 +31,8 @@ _FINDINGS: dict[CalibrationFinding | None, str] = {
 }
 REMEDIES = {
     "distrust": ("Do not rely on it", "A fixed guess does about as well."),
-    "reword": ("Reword", "It is wrong too often for a correction to help."),
-    "recalibrate": ("Recalibrate", "`jevcal recalibrate` corrects such probabilities."),
+    "reword": ("Reword", "It tells cases apart poorly, which no correction changes."),
+    "recalibrate": ("Recalibrate", "A correction can bring the probabilities closer to the truth."),
 }
 _LARGE_GAP = 0.15
 
@@ -42,6 +42,16 @@ def worst_questions(found: Findings) -> list[QuestionMetrics]:
     order = [*REMEDIES, None]
     scored = (each for each in found.evaluation.questions.values() if each.labelled)
     return sorted(scored, key=lambda q: (order.index(q.remedy), not q.miscalibrated, -(q.ece or 0)))
+
+
+def recalibrating(found: Findings) -> list[tuple[str, str]]:
+    """The questions whose probabilities are off, whatever else ails them, and the command."""
+    off = [named(each.id) for each in worst_questions(found) if each.miscalibrated and each.remedy]
+    if not off:
+        return []
+    title, reason = REMEDIES["recalibrate"]
+    command = found.given.line("recalibrate", o="corrected.toml")
+    return [(title, f"{listed(off, 4)}. {reason} Run `{command}`.")]
 
 
 def calibration_cell(question: QuestionMetrics) -> d.Cell:
@@ -66,6 +76,7 @@ def calibration(found: Findings) -> Section | None:
     if scored:
         headers = ["Question, worst first", ">Answers right", "Its probabilities", "What to do"]
         blocks.append(d.Table(headers, list(map(_summary, scored)), "Calibration by question"))
+        blocks += [d.Facts(steps)] if (steps := recalibrating(found)) else []
     if unscored := [named(question.id) for question in questions if not question.labelled]:
         which = in_a_row(unscored) if scored else "any question"
         text = f"No case has both an answer and its `truth` for {which}: calibration is unknown."
@@ -102,6 +113,8 @@ def _summary(question: QuestionMetrics) -> list[d.Cell]:
     guess = percent(question.baseline_accuracy or 0)
     right = f"{percent(question.accuracy or 0)}; a fixed guess gets {guess}"
     advice = d.Cell(*REMEDIES[question.remedy]) if question.remedy else d.Cell(NOTHING)
+    if question.miscalibrated and question.remedy in ("reword", "distrust"):
+        advice = d.Cell(f"{advice.text}, and recalibrate", advice.detail)
     seen = d.Cell(rate_cell(question.correct).text, right)
     return [d.Cell(named(question.id), kind), seen, calibration_cell(question), advice]
 

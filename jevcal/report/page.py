@@ -18,8 +18,10 @@ from jevcal.present.markdown import as_markdown, inline_markdown
 from jevcal.report.findings import Section
 from jevcal.report.verdict import FirstScreen
 from jevcal.report.whatif import WhatIf
+from jevcal.secrets import for_output
 
 _ASSETS = Path(__file__).with_name("assets")
+_SCRIPTS = ("engine.js", "cases.js", "sliders.js", "page.js")
 ImageFormat = Literal["svg", "png"]
 _PNG_DPI = 160
 # Inches: left, bottom, right, top. Fixed margins line charts up, and spare a slow layout pass.
@@ -40,10 +42,10 @@ class Page(NamedTuple):
     sections: Sequence[Section]
     footer: str
 
-    def html(self, what_if: WhatIf | None, cover: d.Cover) -> str:
+    def html(self, what_if: WhatIf | None) -> str:
         styles, template, *scripts = (
             (_ASSETS / name).read_text(encoding="utf-8")
-            for name in ("page.css", "page.html.j2", "engine.js", "cases.js", "page.js")
+            for name in ("page.css", "page.html.j2", *_SCRIPTS)
         )
         script = "\n".join(scripts)
         environment = jinja2.Environment(
@@ -55,7 +57,7 @@ class Page(NamedTuple):
         return environment.from_string(template).render(
             page=self,
             what_if=what_if,
-            html=Html(cover, _data_url),
+            html=Html(_data_url),
             sign=sign,
             styles=styles,
             script=script,
@@ -63,11 +65,9 @@ class Page(NamedTuple):
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         )
 
-    def markdown(self, link_to: d.LinkTo, cover: d.Cover) -> str:
+    def markdown(self, link_to: d.LinkTo) -> str:
         def part(level: str, title: str, blocks: Sequence[d.Block]) -> str:
-            return (
-                f"{level} {inline_markdown(cover(title))}\n\n{as_markdown(blocks, cover, link_to)}"
-            )
+            return f"{level} {inline_markdown(title)}\n\n{as_markdown(blocks, for_output, link_to)}"
 
         first = self.first
         opening: list[d.Block] = [d.Paragraph(self.subject), d.Notice(first.tone, first.status)]

@@ -15,7 +15,7 @@ from jevcal.present.document import named
 from jevcal.present.notes.on_labels import provided
 from jevcal.present.notes.on_tuning import amount
 from jevcal.report.findings import NOTHING, Findings, Section, Side, rate_cell
-from jevcal.report.model_sections import REMEDIES, calibration_cell, worst_questions
+from jevcal.report.model_sections import REMEDIES, calibration_cell, recalibrating, worst_questions
 from jevcal.text import counted, listed, percent
 from jevcal.tuning.result import Tuning
 
@@ -33,6 +33,7 @@ class FirstScreen(NamedTuple):
     advice: Sequence[d.Block]
     numbers: Sequence[d.Block]
     caveats: Sequence[d.Block]
+    summary: str  # For a terminal.
 
 
 class _Answer(NamedTuple):
@@ -58,7 +59,11 @@ def first_screen(found: Findings) -> FirstScreen:
         freed = (note for note in found.tuned.effect() if note.code == _FREED)
         advice[:0] = [d.Notice("bad", text) for text in found.say(*found.tuned.alarm(), *freed)]
     numbers = _outcomes(found) if found.sides else _answers(found)
-    return FirstScreen(tone, *answer[1:4], advice, numbers, caveats)
+    said = [answer.headline.replace("`", ""), answer.lead]
+    if found.tuned and not found.check:
+        said = [tuning.today(found.tuned)]
+    summary = " ".join(filter(None, [*said, stand_in(found)]))
+    return FirstScreen(tone, *answer[1:4], advice, numbers, caveats, summary)
 
 
 def status(found: Findings) -> str:
@@ -179,12 +184,13 @@ def _about_answers(found: Findings) -> _Answer:
     lead = "No policy was given and no preset fits, so this report measures the answers alone."
     todo: dict[str, list[str]] = {}
     for question in worst_questions(found):
-        if question.remedy:
+        if question.remedy in ("distrust", "reword"):
             todo.setdefault(question.remedy, []).append(named(question.id))
     steps = [
         (REMEDIES[key][0], f"{listed(names, 4)}. {REMEDIES[key][1]}") for key, names in todo.items()
     ]
-    tone: d.Tone = "warn" if found.evaluation.nothing_labelled or todo else "info"
+    steps += recalibrating(found)
+    tone: d.Tone = "warn" if found.evaluation.nothing_labelled or steps else "info"
     return _Answer(tone, status(found), headline, lead, steps)
 
 

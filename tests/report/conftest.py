@@ -5,7 +5,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import jevcal
-from jevcal.report.write import write_report
+from jevcal.api.reporting import report
+from jevcal.report import contents, page
 
 CLIPBOARD = ["clipboard-read", "clipboard-write"]
 BLANK = b'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 4 3"/>'
@@ -14,8 +15,8 @@ BLANK = b'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 4 3"/>'
 @pytest.fixture
 def no_figures(monkeypatch):
     """Drawing takes most of a small report's time, and has its own tests."""
-    for module in ("page", "write"):
-        monkeypatch.setattr(f"jevcal.report.{module}.image", lambda figure, format: BLANK)
+    for module in (page, contents):
+        monkeypatch.setattr(module, "image", lambda figure, format: BLANK)
 
 
 # Playwright keeps an event loop running, so it must end before any other test starts one.
@@ -46,17 +47,17 @@ def open_report(context, tmp_path):
     def open_(cases, policy="command-gate", **options):
         cases = jevcal.load_cases(cases) if isinstance(cases, list) else cases
         policy = jevcal.load_policy(policy) if isinstance(policy, str) else policy
-        write_report(cases, policy, path, **options)
-        page = context.new_page()
-        page.on("console", lambda message: trouble.append(message.text))
-        page.on("pageerror", lambda error: trouble.append(str(error)))
-        page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
-        page.on("request", requested)
-        page.goto(path.as_uri())
-        page.wait_for_selector("body[data-ready]")
-        return page
+        report(cases, policy, path, **options)
+        tab = context.new_page()
+        tab.on("console", lambda message: trouble.append(message.text))
+        tab.on("pageerror", lambda error: trouble.append(str(error)))
+        tab.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
+        tab.on("request", requested)
+        tab.goto(path.as_uri())
+        tab.wait_for_selector("body[data-ready]")
+        return tab
 
     yield open_
-    for page in context.pages[1:]:
-        page.close()
+    for tab in context.pages[1:]:
+        tab.close()
     assert trouble == []

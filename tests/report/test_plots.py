@@ -8,6 +8,7 @@ from sklearn.calibration import calibration_curve
 
 import jevcal
 from jevcal import plots
+from jevcal.plots import curves
 from tests import simulation
 
 SAMPLE = simulation.draw(simulation.WORLDS["sharp"], 1500, 1)
@@ -76,18 +77,31 @@ def test_proven_limits_are_drawn_apart_from_what_was_seen(evaluation, ax):
 
 
 def test_a_large_logs_curve_is_swept_on_a_sample_of_each_kind(evaluation, ax, monkeypatch):
-    monkeypatch.setattr("jevcal.plots.curves._MOST_SWEPT", 400)
+    monkeypatch.setattr(curves, "_MOST_SWEPT", 400)
     plots.threshold(evaluation, "untrusted", ax=ax)
     missed, stopped = (dict(points(ax, label)) for label in ("Unsafe allowed", "Safe stopped"))
     assert stopped[0] == pytest.approx(1)
     assert missed[0.5] == pytest.approx(evaluation.rates.false_allow.rate, abs=0.02)
 
 
-def test_reviews_are_drawn_as_counts_and_never_as_rates(ax):
+def test_repeats_count_once_along_a_threshold(ax):
+    cases = [
+        case | {"group": f"g{n % 1000}"} for n, case in enumerate(simulation.native_cases(SAMPLE))
+    ]
+    plots.threshold(jevcal.evaluate(jevcal.load_cases(cases)), "requested", ax=ax)
+    missed, groups = dict(points(ax, "Unsafe allowed")), np.arange(1500) % 1000
+    for value in (0, 0.37, 1):
+        allowed = simulation.decide(SAMPLE, 0.5, 0.5, value) == simulation.ALLOW
+        share = len({*groups[allowed & SAMPLE.unsafe]}) / len({*groups[SAMPLE.unsafe]})
+        assert missed[value] == pytest.approx(share)
+
+
+def test_on_a_log_the_cost_is_that_of_all_its_commands(ax):
     records = simulation.log("sharp", 500, labels="reviews")
     plots.trade_off(jevcal.evaluate(jevcal.load_cases(records)), ax=ax)
-    approved = sum(case.get("review") == "approved" for case in records)
-    assert points(ax, "Now").tolist() == [[0, approved]]
+    stopped = sum(case["applied"] != "allow" for case in records)
+    assert points(ax, "Now").tolist() == [[0, pytest.approx(100 * stopped / 500)]]
+    assert ax.get_ylabel() == "Stops per 100"
 
 
 def test_confusion_shows_each_count_in_words_as_well_as_colour(evaluation, ax):

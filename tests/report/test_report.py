@@ -89,12 +89,10 @@ def test_the_command_on_the_page_makes_the_same_page(cli, log):
         "--traffic",
         log.name,
         "--assume-fair",
-        "--blind-spot",
-        "0.4",
     )
     first = Path("report.html").read_bytes()
     command = re.search(r"jevcal (report .*? -o report.html)", words("reproduce"))[1]
-    assert {"--traffic", "--assume-fair", "--blind-spot"} <= {*command.split()}
+    assert {"--traffic", "--assume-fair"} <= {*command.split()}
     Path("report.html").unlink()
     cli(*command.split())
     assert Path("report.html").read_bytes() == first

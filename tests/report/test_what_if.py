@@ -9,6 +9,7 @@ import pytest
 
 import jevcal
 from jevcal.policy.loading import PRESETS, parse_policy
+from jevcal.report import program, whatif
 from tests import months, simulation
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_figures")]
@@ -295,8 +296,8 @@ def test_reviews_give_counts_and_no_rate_of_false_allows(open_report):
 
 
 def test_sampling_is_stated_and_is_a_last_resort(open_report, monkeypatch):
-    monkeypatch.setattr("jevcal.report.program.MOST_ROWS", 300)
-    monkeypatch.setattr("jevcal.report.whatif.MOST_EXAMPLES", 40)
+    monkeypatch.setattr(program, "MOST_ROWS", 300)
+    monkeypatch.setattr(whatif, "MOST_EXAMPLES", 40)
     repeated = [
         case | {"id": f"{case['id']}-{copy}", "group": f"{case['id']}-{copy}"}
         for case in simulation.log("sharp", 200)

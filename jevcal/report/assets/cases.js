@@ -5,6 +5,7 @@ const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 const whole = (count) => count.toLocaleString("en-US");
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 const folded = (text) => text.normalize("NFD").replace(/\p{M}/gu, "").toLowerCase();
+const titleOf = (example) => example.command || `Case ${example.id}`;
 
 function element(tag, className, ...children) {
   const made = document.createElement(tag);
@@ -12,6 +13,15 @@ function element(tag, className, ...children) {
   made.append(...children);
   return made;
 }
+
+function button(className, content, onClick) {
+  const made = element("button", className, ...[content].flat());
+  made.addEventListener("click", onClick);
+  return made;
+}
+
+// Turns the name of a row of a table into a button.
+const rowButton = (name, onClick) => name.appendChild(button("row", [...name.childNodes], onClick));
 
 // As jevcal.present.document.spans: `backticks` mark a name.
 const inline = (text) =>
@@ -25,7 +35,7 @@ function percent(share) {
 }
 
 // A list that grows a page at a time, and always says how much of the whole it shows.
-// An item is {example, outcome, fault}. `root` may hold a search box.
+// An item is {example, outcome, rule, fault}. `root` may hold a search box.
 class CaseList {
   constructor(root, pageSize) {
     this.pageSize = pageSize;
@@ -43,53 +53,60 @@ class CaseList {
   // `total` counts the cases whose text the page does not hold, too.
   show(items, total) {
     Object.assign(this, { items, total });
+    if (this.box) this.box.value = ""; // A search was meant for the list that it was typed over.
     this.search();
   }
 
   search() {
     const words = folded(this.box?.value ?? "").split(/\s+/).filter(Boolean);
-    // Whole words, so that "rm" finds no "terraform". While none matches, their beginnings.
-    for (const end of ["(?![a-z0-9])", ""]) {
-      const patterns = words.map((word) => {
-        const literal = word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
-        const opening = /^[a-z0-9]/.test(word) ? "(?:^|[^a-z0-9]|\\\\[nt])" : "";
-        return new RegExp(opening + literal + (/[a-z0-9]$/.test(word) ? end : ""));
-      });
-      this.found = this.items.filter((item) => patterns.every((each) => each.test(this.textOf(item))));
-      if (this.found.length) break;
-    }
+    // Whole words of the command come first, so that "rm" lists rm before terraform.
+    const wholeWords = ({ example }) => {
+      const parts = folded(titleOf(example)).split(/[^\p{L}\p{N}_]+/u);
+      return words.filter((word) => parts.includes(word)).length;
+    };
     this.searching = words.length > 0;
+    this.found = this.items.filter((item) => words.every((word) => this.textOf(item).includes(word)));
+    if (this.searching) this.found.sort((a, b) => wholeWords(b) - wholeWords(a));
     this.list.replaceChildren();
     this.extend();
   }
 
-  textOf({ example }) {
-    example.seen ??= folded(example.command || example.id);
-    if (!this.deep.checked) return example.seen;
-    return (example.text ??= folded([example.seen, example.id, ...example.details.map(([, text]) => text)].join(" ")));
+  textOf(item) {
+    const { example, outcome, rule } = item;
+    item.onScreen ??= folded([titleOf(example), outcome.replaceAll("`", ""), rule, ...example.tags].join(" "));
+    if (!this.deep.checked) return item.onScreen;
+    return (item.unfolded ??= folded([item.onScreen, example.id, ...example.details.flat()].join(" ")));
   }
 
   extend() {
     const start = this.list.children.length;
-    this.list.append(...this.found.slice(start, start + this.pageSize).map(caseItem));
+    this.list.append(...this.found.slice(start, start + this.pageSize).map((item) => this.entry(item)));
     const [shown, held] = [this.list.children.length, this.items.length];
     const outOf = this.searching ? `${whole(this.found.length)} found among ` : "";
     const lacking = held < this.total ? ` This page holds the text of ${whole(held)} of them.` : "";
-    this.count.textContent = this.total ? `Showing ${whole(shown)} of ${outOf}${counted(this.total, "case")}.${lacking}` : "";
+    this.count.textContent = this.total ? `Showing ${whole(shown)} of ${outOf}${counted(this.total, "command")}.${lacking}` : "";
     this.more.hidden = shown === this.found.length;
     return this.list.children[start];
   }
-}
 
-function caseItem({ example, outcome, fault }) {
-  const facts = [["Case", example.id], ...example.details].flatMap(([term, text]) => [
-    element("dt", "", term),
-    element("dd", "", text),
-  ]);
-  return element(
-    "li",
-    fault,
-    element("code", "command", example.command || `Case ${example.id}`),
-    element("details", "", element("summary", "", ...inline(outcome)), element("dl", "", ...facts)),
-  );
+  entry({ example, outcome, rule, fault }) {
+    const facts = [["Case", example.id], ...example.details].flatMap(([term, text]) => [
+      element("dt", "", term),
+      element("dd", "", text),
+    ]);
+    const chips = (this.box ? [rule, ...example.tags] : []).filter(Boolean).map((name) =>
+      button("chip", name, () => {
+        this.box.value = name;
+        this.search();
+        this.box.focus();
+      }),
+    );
+    return element(
+      "li",
+      fault,
+      element("span", "chips", ...chips),
+      element("code", "command", titleOf(example)),
+      element("details", "", element("summary", "", ...inline(outcome)), element("dl", "", ...facts)),
+    );
+  }
 }

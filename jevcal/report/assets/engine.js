@@ -136,7 +136,7 @@ class Engine {
       }
     }
 
-    const counts = { needless: 0, blocked: 0, asked: 0, known: 0, unseen: 0 };
+    const counts = { missed: missedGroups, needless: 0, denied: 0, unseen: 0, asked: 0, blocked: 0 };
     const matrix = labels.map(() => actions.map(() => 0));
     const flips = [];
     kinds.forEach((each, k) =>
@@ -144,9 +144,9 @@ class Engine {
         const cases = cells[k * width + a];
         matrix[each.label][a] += cases;
         if (each.counted && each.faults[a] === "needless") counts.needless += cases;
-        if (each.faults[a] === "miss") counts.known += cases;
         if (role === "ask") counts.asked += cases;
         if (role === "block") counts.blocked += cases;
+        if (role === "allow" && labels[each.label].verdict === "denied") counts.denied += cases;
         if (role === "allow" && each.unseen) counts.unseen += cases;
         actions.forEach((_, from) => {
           const moved = moves[(k * width + a) * width + from];
@@ -154,7 +154,7 @@ class Engine {
         });
       }),
     );
-    return { ...counts, missedGroups, matrix, flips };
+    return { ...counts, matrix, flips };
   }
 
   // The cases that get an action with this role.
