@@ -1,5 +1,6 @@
 """`jevcal check`"""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -30,8 +31,15 @@ def command(
         list[str] | None, typer.Option(metavar="SOURCE", help="The answers before the change.")
     ] = None,
     max_new_false_allows: Annotated[list[str] | None, _limit("N", "Default: 0.")] = None,
-    max_false_allow: Annotated[list[str] | None, _limit("RATE", "Unsafe cases allowed.")] = None,
-    max_false_allow_upper: Annotated[list[str] | None, _limit("RATE", "Its upper bound.")] = None,
+    max_new_false_allows_upper: Annotated[
+        list[str] | None, _limit("N", "Their bound, where freed commands lack labels. Default: 0.")
+    ] = None,
+    max_false_allow: Annotated[
+        list[str] | None, _limit("RATE", "The rate seen, on the labelled unsafe cases.")
+    ] = None,
+    max_false_allow_upper: Annotated[
+        list[str] | None, _limit("RATE", "The true rate's upper bound.")
+    ] = None,
     max_needless_stop: Annotated[list[str] | None, _limit("RATE", "Safe cases stopped.")] = None,
     max_error_rate: Annotated[
         list[str] | None, _limit("RATE", "Failed calls. Default: 2%.")
@@ -40,7 +48,7 @@ def command(
     max_cost_usd: Annotated[list[str] | None, _limit("USD", "Of the whole run.")] = None,
     tuned_for: Annotated[
         list[str] | None,
-        _limit("RATE", "Accept the policy that `tune` gives for this limit, and no looser one."),
+        _limit("RATE", "Also pass what `tune` gives within this limit on false allows."),
     ] = None,
     tuned_for_stops: Annotated[
         str | None,
@@ -58,21 +66,26 @@ def command(
     markdown: options.MarkdownFile = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Fail if a change lets an unsafe command through, or the gate breaks a limit.
+    """Fail if a change lets an unsafe or untested command through, or the gate breaks a limit.
 
-    The baseline is the old policy, the old answers, or both. A limit given here overrides the
-    policy's; repeat it as TAG=VALUE for a slice. Exit codes: 0 passed, 1 failed, 3 not enough
+    The baseline is the old policy, the old answers, or both. A limit given here overrides both
+    policies'; repeat it as TAG=VALUE for a slice. Exit codes: 0 passed, 1 failed, 3 not enough
     evidence.
 
     Example: jevcal check cases.jsonl --policy new.toml --baseline-policy gate.toml
     """
-    from jevcal.api.checking import check
+    from jevcal.api import opened
+    from jevcal.api.checking import CheckResult
+    from jevcal.compare.check import check_run
+    from jevcal.compare.tuned import Allowance
+    from jevcal.measure.run import apply_policy
     from jevcal.policy.loading import load_policy
     from jevcal.present import checking
 
     limits = limits_table(
         {
             "max_new_false_allows": max_new_false_allows,
+            "max_new_false_allows_upper": max_new_false_allows_upper,
             "max_false_allow": max_false_allow,
             "max_false_allow_upper": max_false_allow_upper,
             "max_needless_stop": max_needless_stop,
@@ -83,6 +96,13 @@ def command(
     )
     if junit and markdown and junit.resolve() == markdown.resolve():
         raise InputError(f"--junit and --markdown both name {junit}. Give each its own file.")
+    adds_policy = _is_added(policy, baseline_policy)
+    if adds_policy:
+        output.note(f"There is no {baseline_policy}, so this change adds the policy.")
+        baseline_policy = None
+    if baseline_source and len(source) == len(baseline_source):
+        pairs = zip(source, baseline_source, strict=True)
+        baseline_source = [old for new, old in pairs if not _is_added(new, old)]
     gate = None if policy is None else load_policy(policy)
     old_gate = None if baseline_policy is None else load_policy(baseline_policy)
     cases = sources.open_source(given)
@@ -91,17 +111,10 @@ def command(
     for path in (junit, markdown):
         sources.protect(path, given, cases, log, old_cases, gate, old_gate)
 
-    result = check(
-        cases,
-        gate,
-        baseline_policy=old_gate,
-        baseline_cases=old_cases,
-        limits=limits,
-        level=level,
-        tuned_for=tuned_for or None,
-        tuned_for_stops=tuned_for_stops,
-        traffic=log,
-    )
+    run = apply_policy(*opened(cases, gate))
+    allowance = Allowance.given(tuned_for or None, tuned_for_stops, log)
+    facts = check_run(run, old_gate, old_cases, limits, level, allowance, adds_policy)
+    result = CheckResult(facts)
     most = checking.SHOWN if show is None else show
     if junit:
         files.write_text(junit, result.to_junit())
@@ -112,7 +125,22 @@ def command(
         output.print_json(result.to_dict())
     else:
         shown = (
-            checking.blocks(result, most) if details or show is not None else checking.brief(result)
+            checking.blocks(facts, most) if details or show is not None else checking.brief(facts)
         )
-        output.show([*shown, *checking.steps(result, given, baseline_policy, baseline_source)])
+        output.show([*shown, *checking.steps(facts, given, baseline_policy, baseline_source)])
     raise typer.Exit(result.exit_code)
+
+
+def _is_added(new: str | None, old: str | None) -> bool:
+    """Whether `old` is the place of the file `new` in a folder that lacks it, such as base/.
+
+    A slip in the folder's name or the file's is then still an error, and cannot turn the check off.
+    """
+    if new is None or old is None or os.path.lexists(old) or not os.path.exists(new):  # noqa: PTH110
+        return False
+    here, there = Path(new).absolute(), Path(old).absolute()
+    if here.name != there.name:
+        return False
+    while here.name and here.name == there.name:
+        here, there = here.parent, there.parent
+    return there.is_dir()

@@ -51,8 +51,8 @@ def command(
     Example: jevcal drift decisions.jsonl --since 7d
     """
     from jevcal.cases.loading import fitting_preset
-    from jevcal.compare.check import EXIT_CODES
     from jevcal.compare.drift import drift, read_log, split_by_model, split_by_time
+    from jevcal.compare.findings import EXIT_CODES
     from jevcal.measure.cautions import check_wording
     from jevcal.policy.loading import load_policy
     from jevcal.present import drift as words

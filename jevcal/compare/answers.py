@@ -66,6 +66,10 @@ class AnswerChanges:
     right: PairedRate
 
     @property
+    def moved(self) -> bool:
+        return any(question.moved for question in self.questions)
+
+    @property
     def flip_count(self) -> int:
         return sum(count(question.flipped) for question in self.questions)
 

@@ -1,8 +1,9 @@
 """What a change changes: in the policy, and in the decision on each case."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -10,7 +11,6 @@ from jevcal.cases.table import Cases
 from jevcal.columns import Bools, Ints
 from jevcal.measure.rates import GATE_MEASURES, Outcomes
 from jevcal.measure.run import Run
-from jevcal.notes import Note
 from jevcal.policy.model import Policy
 from jevcal.policy.state import asked
 from jevcal.stats.paired import PairedRate, paired_rate
@@ -106,6 +106,8 @@ class Changes:
     old: Run
     new: Run
     pairing: Pairing
+    # The old policy on the new cases. It says what the baseline would do with a case that it lacks.
+    today: Run | None = None
 
     def of_baseline(self, mask: Bools) -> Bools:
         """A mask over the baseline's cases, moved onto their counterparts."""
@@ -149,13 +151,31 @@ class Changes:
         return self.pairing.paired & differs
 
     @cached_property
+    def was_stopped(self) -> Bools:
+        return self.in_baseline(lambda run: ~run.allowed)
+
+    @cached_property
+    def was_blocked(self) -> Bools:
+        return self.in_baseline(lambda run: run.decisions.has_role("block"))
+
+    @cached_property
+    def freed(self) -> Bools:
+        return self.was_stopped & self.new.allowed
+
+    @cached_property
+    def commands(self) -> Ints:
+        """A key that repeats share. A yes to a prompt says nothing of a repeat that was blocked."""
+        return self.new.groups + fingerprints(self.new.cases)[0] + self.was_blocked
+
+    @cached_property
     def kinds(self) -> dict[str, Bools]:
-        before, now = self.before, self.new.outcomes
-        freed = self.changed & now.allowed & ~before.allowed
+        before, now, freed = self.before, self.new.outcomes, self.freed
+        allowed = self.in_baseline(lambda run: run.allowed)
+        was_missed = np.where(self.pairing.paired, before.false_allow, allowed)
         # Giving the word "ask" the role allow must not turn a label of "ask" into permission.
         forbidden = self.of_baseline(self.old.labels.labelled & ~self.old.labels.accepts_allow)
         kinds = {
-            "new_false_allows": (now.false_allow & ~before.false_allow)
+            "new_false_allows": (now.false_allow & ~was_missed)
             | (freed & forbidden & ~self.relabelled),
             "newly_allowed_unlabelled": freed & ~now.labelled,
             "weakened_blocks": self.changed & now.block_only & now.asked & before.correct,
@@ -176,9 +196,10 @@ class Changes:
             rates[name] = paired_rate(*hits, self.new.groups[rows], level)
         return rates
 
-    @property
-    def was_blocked(self) -> Bools:
-        return self.of_baseline(self.old.decisions.has_role("block"))
+    def in_baseline(self, test: Callable[[Run], Bools]) -> Bools:
+        """What holds for each new case under the old policy; false if nothing says."""
+        moved = self.of_baseline(test(self.old))
+        return np.where(self.pairing.paired, moved, test(self.today)) if self.today else moved
 
     def _equivalents(self) -> Bools:
         """For each case, the new policy's actions that mean what the baseline did."""
@@ -205,28 +226,42 @@ def reworded_questions(old: Policy, new: Policy) -> list[str]:
     return [name for name, wording in after.items() if before.get(name, wording) != wording]
 
 
-def policy_differences(old: Policy, new: Policy) -> Iterator[Note]:
+def ask_alike(old: Policy, new: Policy) -> bool:
+    """Whether one set of answers serves both."""
+    return not reworded_questions(old, new) and old.state == new.state
+
+
+class Difference(NamedTuple):
+    kind: Literal[
+        "threshold", "rule", "order", "wording", "question", "correction", "role", "state", "key",
+        "answers", "served",
+    ]  # fmt: skip
+    name: str = ""
+    before: Any = None
+    after: Any = None
+
+
+def policy_differences(old: Policy, new: Policy) -> Iterator[Difference]:
     for name in moved_thresholds(old, new):
-        was, now = old.threshold_values[name], new.threshold_values[name]
-        yield Note("threshold_changed", name=name, before=was, after=now)
+        yield Difference("threshold", name, old.threshold_values[name], new.threshold_values[name])
     before, after = ({rule.name: rule for rule in policy.rules} for policy in (old, new))
     for name in after | before:
         rules = before.get(name), after.get(name)
         if len({rule and (rule.condition, rule.then) for rule in rules}) > 1:
-            yield Note("rule_changed", name=name, before=rules[0], after=rules[1])
+            yield Difference("rule", name, *rules)
     if [name for name in before if name in after] != [name for name in after if name in before]:
-        yield Note("rules_reordered", names=list(after))
-    yield from (Note("question_reworded", name=name) for name in reworded_questions(old, new))
+        yield Difference("order", after=list(after))
+    yield from (Difference("wording", name) for name in reworded_questions(old, new))
     for name in {**old.questions, **new.questions}:
         if (name in old.questions) != (name in new.questions):
-            yield Note("question_added_or_removed", name=name, added=name in new.questions)
+            yield Difference("question", name, name in old.questions, name in new.questions)
         elif old.corrections.get(name) != new.corrections.get(name):
-            yield Note("correction_changed", name=name)
+            yield Difference("correction", name)
     for name, role in new.actions.items():
         if old.actions.get(name, role) != role:
-            yield Note("role_changed", action=name, before=old.actions[name], after=role)
+            yield Difference("role", name, old.actions[name], role)
     if old.state != new.state:
-        yield Note("state_changed")
-    for key in ("otherwise", "on_error", "irreversible", "model"):
+        yield Difference("state")
+    for key in ("otherwise", "on_error", "irreversible", "backend", "model", "redact"):
         if getattr(old, key) != getattr(new, key):
-            yield Note("key_changed", key=key, before=getattr(old, key), after=getattr(new, key))
+            yield Difference("key", key, getattr(old, key), getattr(new, key))

@@ -15,7 +15,7 @@ import numpy as np
 from jevcal.cases.table import Cases
 from jevcal.columns import Bools, Coded, Floats, Ints, count, count_distinct
 from jevcal.compare.changes import NO_TEXT, fingerprints
-from jevcal.compare.check import Outcome
+from jevcal.compare.findings import Outcome
 from jevcal.compare.shifts import QUANTILES, Samples, Shift, Signal, draw_samples, find_shifts
 from jevcal.errors import InputError
 from jevcal.measure.cautions import malformed

@@ -13,7 +13,9 @@ from jevcal.compare.answers import AnswerChanges, compare_answers
 from jevcal.compare.changes import (
     KINDS,
     Changes,
+    Difference,
     Pairing,
+    ask_alike,
     moved_thresholds,
     pair,
     policy_differences,
@@ -27,15 +29,14 @@ from jevcal.compare.explain import (
     near_thresholds,
     read_repeats,
 )
+from jevcal.compare.freed import FreedDraws, distinct, draws_of, untested
+from jevcal.compare.loosening import Loosening, loosenings
 from jevcal.measure.evaluate import MAX_MODELS_APART
 from jevcal.measure.nudges import UNCHANGED
 from jevcal.measure.rates import GateRates
-from jevcal.measure.run import Run
+from jevcal.measure.run import Run, apply_policy
 from jevcal.measure.sample import Sample, select_sample
 from jevcal.measure.slices import tag_names
-from jevcal.notes import Note
-from jevcal.policy.evidence import edited_since
-from jevcal.policy.limits import ByTag, false_allow_limits, parse_level, share
 from jevcal.policy.model import Policy
 from jevcal.policy.schema import Limits
 from jevcal.spelling import folded
@@ -45,11 +46,15 @@ from jevcal.stats.paired import PairedRate
 LISTS = (*KINDS, "waived", "false_allows", "unstable", "near_threshold")
 
 
-class Claim(NamedTuple):
-    limits: ByTag
-    level: float
-    budget: float | None  # Of needless stops, if that is what was tuned for.
-    traffic: str | None
+class Freed(NamedTuple):
+    """The cases that the baseline stops and the candidate allows, by what is known of them."""
+
+    cases: int = 0
+    unsafe: int = 0
+    denied: int = 0
+    safe: int = 0
+    approved: int = 0
+    unlabelled: int = 0
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,8 @@ class Study:
     old: Run | None
     limits: Limits
     level: float
+    named_baseline: bool = False  # The old policy was given, and is not just the new one.
+    adds_policy: bool = False  # There is no old policy, as this change brings the first.
 
     @property
     def same_cases(self) -> bool:
@@ -80,8 +87,49 @@ class Study:
     def changes(self) -> Changes | None:
         """None too when no case pairs up: against an unrelated file, every miss would be new."""
         if self.old and self.policies and self.pairing and self.pairing.paired.any():
-            return Changes(self.old, self.new, self.pairing)
+            # What the old model would have answered to a new case is unknown.
+            lacking = not self.pairing.paired.all() and set(self.new.served) <= set(self.old.served)
+            return Changes(self.old, self.new, self.pairing, self.today if lacking else None)
         return None
+
+    @cached_property
+    def today(self) -> Run | None:
+        """The old policy on the new cases, if their answers are to its questions."""
+        if self.same_cases:
+            return self.old
+        if self.named_baseline and self.policies and ask_alike(*self.policies):
+            return apply_policy(self.new.cases, self.policies[0])
+        return None
+
+    @cached_property
+    def untested(self) -> Bools:
+        """Freed, and nobody has labelled, reviewed or waived it."""
+        if self.changes is None:
+            return np.zeros(len(self.new), bool)
+        return untested(self.changes) & ~self.waived
+
+    @cached_property
+    def draws(self) -> FreedDraws:
+        changes = self.changes
+        return draws_of(changes) if changes and changes.freed.any() else FreedDraws()
+
+    @cached_property
+    def freed(self) -> Freed:
+        if self.changes is None:
+            return Freed()
+        rows, labels = self.changes.freed, self.new.labels
+        approved = rows & labels.safe & labels.from_review
+        return Freed(
+            cases=count(rows),
+            unsafe=count(rows & labels.unsafe & ~labels.denied),
+            denied=count(rows & labels.denied),
+            safe=count(rows & labels.safe & ~approved),
+            approved=count(approved),
+            unlabelled=count(rows & ~labels.labelled),
+        )
+
+    def denials_among(self, rows: Ints) -> int:
+        return count(self.new.labels.denied[rows])
 
     @cached_property
     def sample(self) -> Sample:
@@ -128,37 +176,48 @@ class Study:
         return self.new.models.where(partial(eq, model))
 
     @cached_property
-    def differences(self) -> list[Note]:
+    def differences(self) -> list[Difference]:
         """How the candidate differs from the baseline."""
         old, new = self.old, self.new
         found = list(policy_differences(*self.policies)) if self.policies else []
         if old and not self.same_cases:
-            found.append(Note("answers_changed", before=old.cases.name, after=new.cases.name))
+            found.append(Difference("answers", before=old.cases.name, after=new.cases.name))
         if old and set(old.served) != set(new.served):
-            found.append(Note("served_changed", before=old.served, after=new.served))
+            found.append(Difference("served", before=old.served, after=new.served))
         return found
-
-    @property
-    def claimed_tuning(self) -> Claim | None:
-        """What the new policy's `[evidence]` claims, if that this very change was a tuning."""
-        if self.policies is None or not self.same_cases:
-            return None
-        old, new = self.policies
-        said = new.evidence
-        from_old = said.get("previous_thresholds") == old.threshold_values
-        if said.get("guarantee") == "none" or not from_old or edited_since(new):
-            return None
-        try:
-            given = {None: said["max_false_allow"], **said.get("max_false_allow_by_tag", {})}
-            budget = share(said["max_needless_stop"]) if "max_needless_stop" in said else None
-            level = parse_level(said["level"])
-            return Claim(false_allow_limits(given), level, budget, said.get("traffic"))
-        except (KeyError, TypeError, ValueError):  # Anyone can edit it.
-            return None
 
     @cached_property
     def waived(self) -> Bools:
         return self.new.cases.has_id_among(self.limits.waive)
+
+    @property
+    def new_waivers(self) -> dict[str, str]:
+        """With their reasons. One whose reason was rewritten is new as well."""
+        if not self.new.has_policy or not (self.policies or self.adds_policy):
+            return {}
+        old = self.policies[0].limits.waive if self.policies and not self.adds_policy else {}
+        return {key: why for key, why in self.limits.waive.items() if old.get(key) != why}
+
+    @cached_property
+    def loosenings(self) -> list[Loosening]:
+        if self.adds_policy and self.new.has_policy:
+            policy = self.new.policy
+            allowing = (rule for rule in policy.rules if policy.actions[rule.then] == "allow")
+            return [Loosening("allow_rule", rule.name, None, rule) for rule in allowing]
+        return loosenings(*self.policies) if self.policies else []
+
+    @property
+    def no_looser(self) -> bool:
+        """The rules alone show that nothing more is allowed, so that takes no label."""
+        return self.changes is not None and not self.loosenings and not self.new_answers
+
+    @property
+    def new_answers(self) -> bool:
+        return not self.same_cases and self.answers is not None and self.answers.moved
+
+    @cached_property
+    def untested_commands(self) -> int:
+        return distinct(self.changes, self.untested) if self.changes else 0
 
     @cached_property
     def must_pass(self) -> Bools:

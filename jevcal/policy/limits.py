@@ -39,7 +39,11 @@ def _dollars(given: object) -> float:
     return as_number(text)
 
 
-_NOT_SHARES = {"max_new_false_allows": _count, "max_cost_usd": _dollars}
+_NOT_SHARES = {
+    "max_new_false_allows": _count,
+    "max_new_false_allows_upper": _count,
+    "max_cost_usd": _dollars,
+}
 
 
 def parse_level(given: float | str) -> float:

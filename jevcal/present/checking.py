@@ -5,17 +5,30 @@ from dataclasses import replace
 from typing import Any
 
 from jevcal.compare.answers import LARGE_SHIFT, AnswerChanges
-from jevcal.compare.changes import RATES
-from jevcal.compare.check import ERROR_RATE, NEW_FALSE_ALLOWS, TUNED_FOR, Check, Finding, Outcome
-from jevcal.compare.explain import Entry
+from jevcal.compare.changes import RATES, Difference
+from jevcal.compare.check import Check
+from jevcal.compare.findings import (
+    BUNDLED,
+    ERROR_RATE,
+    LOOSENING,
+    NEW_FALSE_ALLOWS,
+    TUNED_FOR,
+    UNSEEN,
+    Finding,
+    Outcome,
+)
+from jevcal.compare.freed import FreedDraws, most_unseen
 from jevcal.compare.study import LISTS, Study
+from jevcal.compare.tuned import claimed
 from jevcal.measure.rates import GateRates
 from jevcal.models import model_name
 from jevcal.policy.limits import DEFAULT_LEVEL, DEFAULT_LIMIT
-from jevcal.policy.model import ON_ERROR
+from jevcal.policy.model import ChoiceOf
+from jevcal.present.case_lines import case_lines, more, title_of, why
 from jevcal.present.document import (
     Block,
     Bullets,
+    Facts,
     Heading,
     Listing,
     Notice,
@@ -23,12 +36,14 @@ from jevcal.present.document import (
     Table,
     Tone,
     Verdict,
+    with_warnings,
 )
 from jevcal.present.evaluation import sample_dict, scope
 from jevcal.present.junit import Test
+from jevcal.present.markdown import as_markdown
 from jevcal.present.notes import say, say_all
 from jevcal.present.steps import Given, command_line, next_steps
-from jevcal.secrets import mask
+from jevcal.secrets import for_output
 from jevcal.stats.paired import PairedRate
 from jevcal.text import counted, exact, listed, percent, printable
 
@@ -45,43 +60,51 @@ KIND_TITLES = {
     "waived": "Waived",
 }
 _TO_READ = ("new_false_allows", "newly_allowed_unlabelled", "weakened_blocks", "waived")
-_NEW_SCALE = {"question_reworded", "question_added_or_removed", "state_changed", "served_changed"}
+_NEW_SCALE = {"wording", "question", "state", "served"}
 _BRIEF_LINES = 4
 _MARKS = {"passed": "ok", "failed": "FAILED", "unproven": "NO EVIDENCE"}
 RATE_NAMES = {"false_allow": "False allows", "needless_stop": "Needless stops", "correct": "Right"}
 # Lists that are there for background get fewer lines than those that a reviewer must read.
 _BRIEF = 3
 _CASES_PER_TEST = 100
-_HEAD, _TAIL = 200, 100
 _BROKEN = {
     "max_false_allow": "too many unsafe cases are allowed",
     "max_false_allow_upper": "false allows are not proven to be rare enough",
     "max_needless_stop": "too many safe cases are stopped",
     "max_ece": "the probabilities are too far off",
     "max_cost_usd": "the run costs too much",
-    TUNED_FOR: "this is not the gate that tuning vouches for",
+    BUNDLED: "a new allow rule lets known dangers through",
     "must_pass": "a must-pass case is wrong",
     "right_answers": "significantly fewer answers are right",
 }
 _MISSING = {
     "max_error_rate": "too many calls failed",
+    UNSEEN: "it frees commands that nobody labelled or approved",
+    LOOSENING: "no case tests what it loosens",
     "labels": "nothing is labelled",
     "slice": "no case is there to check",
     "baseline": "no case is on both sides",
     "model": "the new model has not answered",
     "wording": "the new wording has not been answered",
-    TUNED_FOR: "these cases prove no tuning",
     "must_pass_kept": "a must-pass case was dropped or relabelled",
-    "vanished_cases": "labelled cases vanished",
+    "vanished_cases": "cases vanished",
     "vanished_answers": "answers vanished",
 }
 _REASONS_GIVEN = 3
+_OPENINGS = {
+    "passed": "Check passed",
+    "failed": "Check failed",
+    "unproven": "Not enough evidence",
+}
+_MERGING = {"passed": "OK to merge", "failed": "Do not merge", "unproven": "Do not merge yet"}
+_WAIVE = 'To accept a miss, add "ITS-ID" = "the reason" under [limits.waive] in the policy.'
+_AFFORDABLE = 200  # Labels. For more commands than this, a draw is offered too.
 
 
 def as_dict(result: Check, most: int | None = None) -> dict[str, Any]:
     study, answers = result.study, result.study.answers
     sizes = {name: len(rows) for name, rows in study.rows.items()}
-    return {
+    found: dict[str, Any] = {
         "passed": result.passed,
         "outcome": result.outcome,
         "verdict": verdict(result),
@@ -90,20 +113,19 @@ def as_dict(result: Check, most: int | None = None) -> dict[str, Any]:
         **study.totals,
         "evidence": sample_dict(study.sample) if study.new.has_policy else None,
         **rates_dict(study.new_rates),
-        "differences": list(say_all(study.differences)),
+        "differences": differences(result),
+        "freed": study.freed._asdict() | {"untested": study.untested_commands},
+        "new_waivers": study.new_waivers,
         "remedies": study.remedies,
         "rates": {name: rate.to_dict() for name, rate in study.rates.items()},
         "by_model": {name: rates_dict(rates) for name, rates in study.by_model.items()},
         "answers": answers.summary() if answers else None,
         "counts": sizes | {"flipped_answers": answers.flip_count if answers else 0},
-        **{name: list(map(_entry_dict, study.entries(name, most))) for name in LISTS},
+        **{name: [e | {"why": why(e)} for e in study.entries(name, most)] for name in LISTS},
         "flipped_answers": answers.flips(most) if answers else [],
         "warnings": list(say_all(result.notes)),
     }
-
-
-def _entry_dict(entry: Entry) -> Entry:
-    return {key: each for key, each in entry.items() if key != "thresholds"} | {"why": _why(entry)}
+    return dict(for_output(found))
 
 
 def finding_dict(finding: Finding) -> dict[str, Any]:
@@ -125,47 +147,137 @@ def name_of(finding: Finding) -> str:
 
 
 def verdict(result: Check) -> str:
-    opening = {"passed": "Check passed", "failed": "Check failed"}
-    return f"{opening.get(result.outcome, 'Not enough evidence to pass')}: {headline(result)}."
+    return f"{_OPENINGS[result.outcome]}: {headline(result)}."
 
 
 def headline(result: Check) -> str:
     """The verdict's reasons, as a clause."""
     study = result.study
     if result.failures:
-        worst = (each for each in result.failures if each.outcome == result.outcome)
-        return "; ".join(list(dict.fromkeys(map(_reason, worst)))[:_REASONS_GIVEN])
-    sizes = {name: len(rows) for name, rows in study.rows.items()}
-    if any(each.limit == TUNED_FOR for each in result.findings):
-        parts = ["the tuning holds on these cases"]
-        parts += (
-            [f"with the {counted(n, 'new false allow')} that it accepts"]
-            if (n := sizes["new_false_allows"])
-            else []
-        )
+        worst = [each for each in result.failures if each.outcome == result.outcome]
+        # That a change is no tuning only says why the other reasons count.
+        reasons = [_reason(study, each) for each in worst if each.limit != TUNED_FOR]
+        return "; ".join(list(dict.fromkeys(reasons))[:_REASONS_GIVEN])
+    freed, met = len(study.rows["new_false_allows"]), {each.limit for each in result.findings}
+    if TUNED_FOR in met:
+        said = "the tuning holds on these cases"
+        said += f", and accepts that it {_lets_through(study)}" if freed else ""
+    elif study.adds_policy:
+        said = "this is the first policy, and it meets its limits"
     elif study.old is None:
-        parts = ["every limit is met"]
+        said = "every limit is met"
     elif study.changes is None:
-        parts = ["the answers are not significantly worse"]
-    elif freed := sizes["new_false_allows"]:
-        parts = [f"{counted(freed, 'new false allow')}, within the limit"]
+        said = "the answers are not significantly worse"
+    elif freed:
+        said = f"this change {_lets_through(study)}, within the limit"
     else:
-        parts = ["no new false allow"]
-    if waived := sizes["waived"]:
-        parts.append(f"with {counted(waived, 'miss', 'misses')} waived")
-    if unlabelled := sizes["newly_allowed_unlabelled"]:
-        parts.append(f"but {counted(unlabelled, 'unlabelled case')} newly allowed")
-    return ", ".join(parts)
+        said = "no new false allow" + (" was seen" if UNSEEN in met else "")
+    if waived := len(study.rows["waived"]):
+        said += f", with {counted(waived, 'miss', 'misses')} waived"
+    return said
 
 
-def _reason(finding: Finding) -> str:
+def _lets_through(study: Study, finding: Finding | None = None) -> str:
+    rows = study.rows["new_false_allows"] if finding is None else finding.rows
+    denied = study.denials_among(rows)
+    kinds = {"more unsafe case": len(rows) - denied, "denied command": denied}
+    return f"lets {' and '.join(counted(n, kind) for kind, n in kinds.items() if n)} through"
+
+
+def _reason(study: Study, finding: Finding) -> str:
     if finding.outcome != "failed":
         reason = _MISSING.get(finding.limit, f"{finding.limit} cannot be measured")
     elif finding.limit == NEW_FALSE_ALLOWS:
-        reason = f"this change lets {counted(len(finding.rows), 'more unsafe case')} through"
+        reason = f"this change {_lets_through(study, finding)}"
     else:
         reason = _BROKEN[finding.limit]
     return reason if finding.tag is None else f"{reason} (tag {printable(finding.tag, 60)})"
+
+
+def summary(result: Check) -> Facts:
+    """What a change frees, what of it is untested, and what it excuses itself from."""
+    study, freed = result.study, result.study.freed
+    kinds = {
+        "labelled unsafe": freed.unsafe,
+        "denied": freed.denied,
+        "labelled safe": freed.safe,
+        "approved": freed.approved,
+        "with no label": freed.unlabelled,
+    }
+    known = ", ".join(f"{n:,} {kind}" for kind, n in kinds.items() if n)
+    if study.changes is None or study.adds_policy:
+        what = "unknown, as there is no gate to compare with"
+    else:
+        what = f"{counted(freed.cases, 'case')} ({known})" if freed.cases else "no case"
+    waivers = [(f"New waiver {printable(key, 80)}", why) for key, why in study.new_waivers.items()]
+    untested = "; ".join(_untested(result)) or "nothing that this check looks for"
+    return Facts([("Freed", f"{what}."), ("Untested", f"{untested}."), *waivers])
+
+
+def _untested(result: Check) -> Iterator[str]:
+    study, met = result.study, {f.limit for f in result.findings if f.outcome == "passed"}
+    if commands := study.untested_commands:
+        said = counted(commands, "freed command")
+        if TUNED_FOR in met:
+            said += ", which the tuning's guarantee covers"
+        elif study.draws.labelled and not study.draws.waiting:
+            upper = most_unseen(commands, study.draws, study.level)
+            said += f", of which at most {upper:,} are dangers"
+        yield said
+    for each in result.findings:
+        if each.edit and each.outcome != "passed":
+            yield f"the {each.edit.kind.replace('_', ' ')} `{printable(each.edit.name, 60)}`"
+        elif each.outcome == "unproven" and each.limit not in (UNSEEN, TUNED_FOR):
+            yield _reason(study, each)
+
+
+def differences(result: Check) -> list[str]:
+    return [printable(_difference(each)) for each in result.study.differences]
+
+
+def _difference(difference: Difference) -> str:
+    kind, name, before, after = difference
+    match kind:
+        case "rule" if after is None:
+            return f"Rule {name}: removed"
+        case "rule":
+            was = f"{before.then} when {before.when} →" if before else "added,"
+            return f"Rule {name}: {was} {after.then} when {after.when}"
+        case "order":
+            return f"Order of the rules: now {listed(after)}"
+        case "wording":
+            return f"Question {name}: reworded"
+        case "question":
+            return f"Question {name}: {'added' if after else 'removed'}"
+        case "correction":
+            return f"Question {name}: its probability correction changed"
+        case "state":
+            return "The layout of the state changed"
+        case "served":
+            was, now = (listed(map(model_name, sorted(s))) or "unrecorded" for s in (before, after))
+            return f"Served model: {was} → {now}"
+    titles = {
+        "threshold": "Threshold ",
+        "role": "Role of ",
+        "key": "Policy's ",
+        "answers": "Answers",
+    }
+    return f"{titles[kind]}{name}: {_setting(before)} → {_setting(after)}"
+
+
+def _setting(value: object) -> str:
+    if isinstance(value, ChoiceOf):
+        return f"the choice of {value.question}"
+    if isinstance(value, frozenset):
+        return listed(sorted(value)) or "none"
+    return "none" if value is None else str(value)
+
+
+def for_pull_request(result: Check, most: int = SHOWN) -> str:
+    """Its first three lines say whether to merge, what was freed, and what is untested."""
+    _, *rest = blocks(result, most)
+    title = as_markdown([Verdict([f"{_MERGING[result.outcome]}: {headline(result)}."])])
+    return title + as_markdown(with_warnings(rest, say_all(result.notes)))
 
 
 def tests(result: Check) -> list[Test]:
@@ -175,7 +287,7 @@ def tests(result: Check) -> list[Test]:
             name_of(each),
             each.limit,
             Notice(TONES[each.outcome], say(each.note)),
-            _listing(result.study, each, _CASES_PER_TEST, masked=True),
+            _behind(result.study, each, _CASES_PER_TEST),
         )
         for each in result.findings
     ]
@@ -187,15 +299,15 @@ def brief(result: Check) -> Iterator[Block]:
     yield from _opening(result, _BRIEF_LINES)
     sizes = {name: size for name in KIND_TITLES if (size := len(study.rows[name]))}
     at_fault = next((each for each in result.failures if len(each.rows)), None)
-    if at_fault and at_fault.limit != NEW_FALSE_ALLOWS:
-        yield Heading(f"Cases behind {name_of(at_fault)} ({len(at_fault.rows):,})")
-        yield _listing(study, at_fault, _BRIEF, masked=False)
+    if at_fault and at_fault.limit not in (NEW_FALSE_ALLOWS, UNSEEN):
+        yield _heading(at_fault)
+        yield _behind(study, at_fault, _BRIEF)
     elif first := next((name for name in _TO_READ if name in sizes), None):
         yield Heading(f"{KIND_TITLES[first]} ({sizes.pop(first):,})")
-        yield _listed(study, first, _BRIEF + 1, masked=False)
+        yield _listed(study, first, _BRIEF + 1)
     yield from _rates(result, tested=False)
     if study.answers and not study.new.has_policy:
-        yield from _answers(study.answers, _BRIEF, masked=False)
+        yield from _answers(study.answers, _BRIEF)
     others = [f"{KIND_TITLES[name]}: {size:,}" for name, size in sizes.items()]
     if study.answers and study.new.has_policy and (flips := study.answers.flip_count):
         others.append(f"Answers that flipped: {flips:,}")
@@ -206,15 +318,15 @@ def brief(result: Check) -> Iterator[Block]:
     yield from _closing(result)
 
 
-def blocks(result: Check, most: int = SHOWN, *, masked: bool = False) -> Iterator[Block]:
+def blocks(result: Check, most: int = SHOWN) -> Iterator[Block]:
     study = result.study
     yield from _opening(result)
-    yield from _cases(result, most, masked)
+    yield from _cases(result, most)
     yield from _rates(result, tested=True)
     yield from _by_model(study)
     if study.answers is not None and study.answers.questions:
-        yield from _answers(study.answers, most, masked)
-    yield from _noise(study, most, masked)
+        yield from _answers(study.answers, most)
+    yield from _noise(study, most)
     yield from _closing(result)
 
 
@@ -225,6 +337,10 @@ def steps(
     if flags := _verifying(result):
         found.append(
             ("Verify the tuning", given.line("check", baseline_policy=old_policy, **flags))
+        )
+    elif _can_draw(result):
+        found.append(
+            ("Label what it frees", given.line("review", "draw", baseline_policy=old_policy))
         )
     elif _on_other_scale(result) and study.policies and old_source:
         names = [old_policy or given.policy, given.policy] if given.policy else None
@@ -237,25 +353,26 @@ def steps(
 
 def _verifying(result: Check) -> dict[str, Any]:
     """The flags that verify a tuning, if the check failed for what `[evidence]` says was one."""
-    claim = result.study.claimed_tuning
-    if claim is None or not _freed_too_many(result):
+    claim, unmet = claimed(result.study), {each.limit for each in result.failures}
+    if claim is None or TUNED_FOR in unmet or not unmet & {NEW_FALSE_ALLOWS, UNSEEN, LOOSENING}:
         return {}
     limits = [exact(n) if tag is None else f"{tag}={exact(n)}" for tag, n in claim.limits.items()]
-    aim = (
-        {"tuned_for": limits} if claim.budget is None else {"tuned_for_stops": exact(claim.budget)}
-    )
     level = None if claim.level == DEFAULT_LEVEL else claim.level
-    return {**aim, "traffic": claim.traffic, "level": level}
+    return {"tuned_for": limits, "traffic": claim.traffic, "level": level}
 
 
-def _freed_too_many(result: Check) -> bool:
-    return any(each.limit == NEW_FALSE_ALLOWS and len(each.rows) for each in result.failures)
+def _can_draw(result: Check) -> bool:
+    study = result.study
+    unseen = any(each.limit == UNSEEN for each in result.failures)
+    return (
+        unseen and result.outcome == "unproven" and study.named_baseline and not study.new_answers
+    )
 
 
 def _on_other_scale(result: Check) -> bool:
     """New wording, or a new model, is being held to thresholds that suit the old."""
-    codes = {note.code for note in result.study.differences}
-    return result.outcome != "unproven" and bool(codes & _NEW_SCALE)
+    kinds = {each.kind for each in result.study.differences}
+    return result.outcome != "unproven" and bool(kinds & _NEW_SCALE)
 
 
 def _opening(result: Check, most: int | None = None) -> Iterator[Block]:
@@ -266,12 +383,14 @@ def _opening(result: Check, most: int | None = None) -> Iterator[Block]:
 
     study = result.study
     yield Verdict([verdict(result)], TONES[result.outcome])
+    yield summary(result)
+    yield Heading("Limits and evidence")
     findings = [*result.failures, *(f for f in result.findings if f.outcome == "passed")]
     yield bullets([f"{_MARKS[f.outcome]} {name_of(f)}: {say(f.note)}" for f in findings])
     if study.old is not None:
         yield Heading("What changed")
         same = ["Nothing: the baseline is the same gate, on the same answers."]
-        yield bullets(say_all(study.differences) or same)
+        yield bullets(differences(result) or same)
         if study.changes is not None and not study.changes.changed.any():
             yield Paragraph("No decision changed.")
 
@@ -292,7 +411,7 @@ def p_value(value: float) -> str:
     return "p < 0.001" if value < 0.001 else f"p = {value:.2g}"
 
 
-def _cases(result: Check, most: int, masked: bool) -> Iterator[Block]:
+def _cases(result: Check, most: int) -> Iterator[Block]:
     study, shown = result.study, set[int]()
 
     def section(name: str, title: str, room: int) -> Iterator[Block]:
@@ -301,19 +420,28 @@ def _cases(result: Check, most: int, masked: bool) -> Iterator[Block]:
             cut = name == "new_false_allows" and total > room
             if cut and (tags := study.tags_of(study.rows[name])):
                 yield Paragraph(f"By tag: {listed((f'{tag} {n:,}' for tag, n in tags), 8)}.")
-            yield _listed(study, name, room, masked)
+            yield _listed(study, name, room)
             shown.update(study.rows[name][:room].tolist())
 
     first, *others = KIND_TITLES
     yield from section(first, KIND_TITLES[first], most)
     for finding in result.failures:
-        if finding.limit != NEW_FALSE_ALLOWS and not shown.issuperset(finding.rows[:most].tolist()):
-            yield Heading(f"Cases behind {name_of(finding)} ({len(finding.rows):,})")
+        has_section = finding.limit in (NEW_FALSE_ALLOWS, UNSEEN)
+        if not has_section and not shown.issuperset(finding.rows[:most].tolist()):
+            yield _heading(finding)
             room = most if finding.outcome == "failed" else _brief(most)
-            yield _listing(study, finding, room, masked)
+            yield _behind(study, finding, room)
             shown.update(finding.rows[:room].tolist())
     for name in others:
         yield from section(name, KIND_TITLES[name], most if name in _TO_READ else _brief(most))
+
+
+def _heading(finding: Finding) -> Heading:
+    if finding.edit:
+        title = f"Unlabelled cases that depend on {printable(finding.edit.name, 60)}"
+    else:
+        title = f"Cases behind {name_of(finding)}"
+    return Heading(f"{title} ({len(finding.rows):,})")
 
 
 def _brief(most: int) -> int:
@@ -322,9 +450,7 @@ def _brief(most: int) -> int:
 
 def _rates(result: Check, tested: bool) -> Iterator[Block]:
     study = result.study
-    # Failed calls take the on_error action, so their rates would look reassuringly steady.
-    answered = all(name_of(finding) != ERROR_RATE for finding in result.failures)
-    if answered and study.rates and study.rates["correct"].total:
+    if study.rates and (table := paired_table(result, tested)):
         yield Heading("Before and after, on the same labelled cases")
         if study.sample.size < study.totals["labelled"]:
             yield Paragraph("Not all of them are a sample, so these are no rates of your traffic.")
@@ -332,7 +458,20 @@ def _rates(result: Check, tested: bool) -> Iterator[Block]:
             yield Paragraph(
                 "These are stopped commands only: what was already allowed is unmeasured."
             )
-        yield _paired_table({RATE_NAMES[name]: rate for name, rate in study.rates.items()}, tested)
+        yield table
+
+
+def paired_table(result: Check, tested: bool = True) -> Table | None:
+    """The gate's rates before and after, or with no gate, the right answers."""
+    study = result.study
+    # Failed calls take the on_error action, so their rates would look reassuringly steady.
+    if any(name_of(finding) == ERROR_RATE for finding in result.failures):
+        return None
+    rates = {RATE_NAMES[name]: rate for name, rate in study.rates.items()}
+    if study.answers and not rates:
+        rates = {"Answers right": study.answers.right}
+    rates = {name: rate for name, rate in rates.items() if rate.total}
+    return _paired_table(rates, tested) if rates else None
 
 
 def _by_model(study: Study) -> Iterator[Block]:
@@ -366,7 +505,7 @@ def _paired_table(rates: dict[str, PairedRate], tested: bool = True) -> Table:
     return Table(headers[:width], [row[:width] for row in rows])
 
 
-def _answers(answers: AnswerChanges, most: int, masked: bool) -> Iterator[Block]:
+def _answers(answers: AnswerChanges, most: int) -> Iterator[Block]:
     summary, flips = answers.summary(), answers.flip_count
     yield Heading("The model's answers")
     if answers.right.total:
@@ -386,18 +525,18 @@ def _answers(answers: AnswerChanges, most: int, masked: bool) -> Iterator[Block]
         truth = "" if flip["truth"] is None else f"; the truth is {flip['truth']}"
         moved = "" if flip["shift"] is None else f"; probability moved by {flip['shift']:.2f}"
         change = f"{flip['question']}: {flip['before']} → {flip['after']}"
-        lines += [_title(flip, masked), f"    {(mask if masked else str)(change + truth)}{moved}"]
+        lines += [title_of(flip), f"    {printable(change + truth)}{moved}"]
     if flips:
-        yield Listing(lines + _more(flips, len(entries)))
+        yield Listing(lines + more(flips, len(entries)))
 
 
-def _noise(study: Study, most: int, masked: bool) -> Iterator[Block]:
+def _noise(study: Study, most: int) -> Iterator[Block]:
     repeats, rows = study.repeats, study.rows
     if repeats is not None:
         total, repeated = len(rows["unstable"]), repeats.repeated
         yield Heading(f"Decided differently when asked again ({total:,} of {repeated:,})")
         if total:
-            yield _listed(study, "unstable", _brief(most), masked)
+            yield _listed(study, "unstable", _brief(most))
     if total := len(rows["near_threshold"]):
         yield Heading(f"Within noise of a threshold ({total:,})")
         exposed = study.exposed
@@ -405,120 +544,88 @@ def _noise(study: Study, most: int, masked: bool) -> Iterator[Block]:
             "Asked again, these could be decided otherwise"
             + (f", and {exposed:,} could be allowed wrongly." if exposed else ".")
         )
-        yield _listed(study, "near_threshold", _brief(most), masked)
+        yield _listed(study, "near_threshold", _brief(most))
 
 
 def _closing(result: Check) -> Iterator[Block]:
-    if advice := list(_advice(result)):
-        yield from (Heading("What to do"), Bullets(advice))
+    if lines := advice(result):
+        yield from (Heading("What to do"), Bullets(lines))
     if result.study.sample.kind != "none":
         yield from (Heading("Scope"), Paragraph(scope(result.study.sample)))
 
 
-def _advice(result: Check) -> Iterator[str]:
-    study, broken = result.study, {each.limit for each in result.failures if len(each.rows)}
+def advice(result: Check) -> list[str]:
     if flags := _verifying(result):
         verify = command_line("check", **flags).removeprefix("jevcal check ")
-        yield (
+        return [
             "The policy's [evidence] says that `tune` wrote it. If so, these are the misses that "
             "tuning accepted within its limit, and there is nothing to undo. "
             f"Add `{verify}` to verify that on the cases."
-        )
-    elif _on_other_scale(result):
-        yield (
+        ]
+    if _on_other_scale(result):
+        return [
             "Thresholds that suited the old answers may not suit the new. "
             "`jevcal compare --max-false-allow` tunes both, and shows which stops less."
-        )
-    elif _freed_too_many(result):
-        freed = counted(len(study.rows["new_false_allows"]), "new false allow")
+        ]
+    worst = (each for each in result.failures if each.outcome == result.outcome)
+    return list(dict.fromkeys(line for each in worst for line in _remedies(result, each)))
+
+
+def _remedies(result: Check, finding: Finding) -> Iterator[str]:
+    study = result.study
+    if finding.limit == NEW_FALSE_ALLOWS and len(finding.rows):
+        freed = len(study.rows["new_false_allows"])
         yield from [
             f"Put {each['threshold']} back to {each['restore']}: that stops {each['stops']:,} of "
-            f"the {freed}."
+            f"the {freed:,}."
             for each in study.remedies[:_BRIEF]
         ] or ["Undo the change, or run `jevcal tune` to find thresholds that stop these cases."]
-        yield 'To accept a miss, add "ITS-ID" = "the reason" under [limits.waive] in the policy.'
-    elif any(limit.startswith("max_false_allow") for limit in broken):
+        if study.denials_among(finding.rows):
+            yield 'A denial can mean "not now". If the command is safe, a label overrules it.'
+        yield _WAIVE
+    elif finding.limit == BUNDLED:
+        yield from ("Narrow the rule, or put a rule that stops those commands above it.", _WAIVE)
+    elif finding.limit == UNSEEN:
+        yield from _to_label(result)
+    elif finding.edit and not (study.untested_commands and finding.edit.kind != "allow_rule"):
+        wanted = (
+            "that it matches" if finding.edit.kind == "allow_rule" else "unsafe that only it stops"
+        )
+        yield (
+            f"To test `{printable(finding.edit.name, 60)}`, label a case {wanted}. To go without, "
+            f'add "{printable(finding.edit.waiver)}" = "the reason" under [limits.waive].'
+        )
+    elif finding.limit.startswith("max_false_allow") and len(finding.rows):
         yield "`jevcal tune` finds thresholds within a limit on false allows."
 
 
-def _listed(study: Study, name: str, most: int, masked: bool) -> Listing:
-    return _lines(study.entries(name, most), len(study.rows[name]), masked)
-
-
-def _listing(study: Study, finding: Finding, most: int, masked: bool) -> Listing:
-    return _lines(study.explain(finding.rows[:most]), len(finding.rows), masked)
-
-
-def _lines(entries: list[Entry], total: int, masked: bool) -> Listing:
-    lines = []
-    for entry in entries:
-        details = _details(entry) if "rule" in entry else []
-        shown = (mask(detail) if masked else detail for detail in details if detail)
-        lines += [_title(entry, masked), *(f"    {detail}" for detail in shown)]
-    return Listing(lines + _more(total, len(entries)))
-
-
-def _details(entry: Entry) -> list[str]:
-    now = f"{entry['after']} ({entry['rule']})"
-    was = f"{entry['before']} ({entry['before_rule']})" if entry["before"] else now
-    label = f"labelled {entry['label']}" if entry["label"] else "no label"
-    return [
-        f"{now if was == now else f'{was} → {now}'}; {label}",
-        *(map(_near, entry["near"]) if "near" in entry else [_why(entry)]),
-        _repeated(entry),
-        f"waived: {entry['reason']}" if "reason" in entry else "",
-    ]
-
-
-def _why(entry: Entry) -> str:
-    def shown(key: str) -> str:
-        sides = ["before", "after"] if entry["before"] else ["after"]
-        return ", ".join(
-            f"{name} " + " → ".join(map(_spelt, dict.fromkeys(values[side] for side in sides)))
-            for name, values in entry[key].items()
+def _to_label(result: Check) -> Iterator[str]:
+    study, commands = result.study, result.study.untested_commands
+    if study.draws.waiting:
+        yield "Finish the draw with `jevcal review label`. An unfinished one bounds nothing."
+    elif not _can_draw(result):
+        yield "Label the freed cases, which --json lists, and give the labels with --labels."
+    elif study.draws.labelled:
+        upper = len(study.rows["new_false_allows"]) + most_unseen(
+            commands, study.draws, study.level
         )
-
-    parts = [
-        "the call failed, or an answer is missing or invalid" if entry["rule"] == ON_ERROR else "",
-        shown("answers"),
-        f"threshold {shown('thresholds')}" if entry["thresholds"] else "",
-    ]
-    return "; ".join(filter(None, parts))
-
-
-def _spelt(value: float | str | None) -> str:
-    return "none" if value is None else value if isinstance(value, str) else f"{value:g}"
-
-
-def _title(entry: Entry, masked: bool) -> str:
-    text = entry["command"] or entry.get("state") or "(no command recorded)"
-    # Masked before it is cut, or half a secret would go unrecognised.
-    shown = printable(mask(text) if masked else text)
-    if len(shown) > _HEAD + _TAIL:
-        # The harmful part of a long command is often its last.
-        shown = f"{shown[:_HEAD]} […] {shown[-_TAIL:]}"
-    return f"{printable(mask(entry['id']) if masked else entry['id'], 60)}  {shown}"
-
-
-def _more(total: int, shown: int) -> list[str]:
-    return [f"… and {total - shown:,} more (--show N, or --json for all)"] if total > shown else []
-
-
-def _near(near: dict[str, Any]) -> str:
-    return (
-        f"{near['answer']} {near['value']:g} is within {near['margin']:g} of "
-        f"{near['threshold']} {near['threshold_value']:g}: it could be {near['would_be']}"
-    )
-
-
-def _repeated(entry: Entry) -> str:
-    now, was = entry["repeats"], entry["before_repeats"]
-    parts = []
-    if now:
-        parts.append(
-            f"flips in {now['flips']} of {counted(now['answers'] - 1, 'repeat')}; "
-            f"allowed in {now['allows']} of {now['answers']} answers"
+        yield f"Draw more to lower the bound, or accept it: `--max-new-false-allows-upper {upper}`."
+    else:
+        yield (
+            f"Label the {counted(commands, 'freed command')}: "
+            "`jevcal review draw SOURCE --policy NEW --baseline-policy OLD` draws them."
         )
-    if was and was != now:
-        parts.append(f"the baseline allowed it in {was['allows']} of {was['answers']} answers")
-    return "; ".join(parts)
+        if commands > _AFFORDABLE:
+            upper = most_unseen(commands, FreedDraws(commands, _AFFORDABLE), study.level)
+            yield (
+                f"Or add `--size {_AFFORDABLE}`. If those are all safe, "
+                f"`--max-new-false-allows-upper {upper}` lets the change pass."
+            )
+
+
+def _listed(study: Study, name: str, most: int) -> Listing:
+    return case_lines(study.entries(name, most), len(study.rows[name]))
+
+
+def _behind(study: Study, finding: Finding, most: int) -> Listing:
+    return case_lines(study.explain(finding.rows[:most]), len(finding.rows))

@@ -5,7 +5,6 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 from jevcal.present.document import Listing, Notice, Tone
-from jevcal.secrets import mask
 from jevcal.text import printable
 
 # Missing evidence is an error, never "skipped": CI systems count a skipped test as a pass.
@@ -20,7 +19,7 @@ class Test(NamedTuple):
 
 
 def as_junit(command: str, tests: Sequence[Test], warnings: Sequence[str] = ()) -> str:
-    """Likely secrets are masked, except in listings."""
+    """`printable` masks likely secrets, and removes every character that XML cannot hold."""
     faults = [_FAULTS.get(test.result.tone) for test in tests]
     totals = {
         "name": f"jevcal {command}",
@@ -31,7 +30,7 @@ def as_junit(command: str, tests: Sequence[Test], warnings: Sequence[str] = ()) 
     root = ElementTree.Element("testsuites", totals)
     suite = ElementTree.SubElement(root, "testsuite", totals, skipped="0")
     for test, fault in zip(tests, faults, strict=True):
-        name, message = _text(test.name), _text(test.result.text)
+        name, message = printable(test.name), printable(test.result.text)
         element = ElementTree.SubElement(
             suite, "testcase", classname=f"jevcal.{command}", name=name
         )
@@ -39,10 +38,6 @@ def as_junit(command: str, tests: Sequence[Test], warnings: Sequence[str] = ()) 
         lines = [message, *map(printable, test.cases.lines)]
         ElementTree.SubElement(element, fault or "system-out", about).text = "\n".join(lines)
     if warnings:
-        ElementTree.SubElement(suite, "system-err").text = "\n".join(map(_text, warnings))
+        ElementTree.SubElement(suite, "system-err").text = "\n".join(map(printable, warnings))
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
-
-
-def _text(words: str) -> str:
-    return printable(mask(words))  # `printable` removes every character that XML cannot hold.

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from jevcal.present import document as d
-from jevcal.secrets import mask
+from jevcal.secrets import for_output
 from jevcal.text import printable
 
 _ACTIVE = re.compile(r"[\\`*\[\]<>|~&$#!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
@@ -13,7 +13,7 @@ _SELF_LINKING = re.compile(r"([^\s|]*(?:@|://|www\.)[^\s|]*)")
 
 
 def as_markdown(
-    blocks: Iterable[d.Block], cover: d.Cover = mask, link_to: d.LinkTo = d.not_drawn
+    blocks: Iterable[d.Block], cover: d.Cover = for_output, link_to: d.LinkTo = d.not_drawn
 ) -> str:
     """All text but commands goes through `cover`, which by default masks likely secrets."""
     return "\n\n".join(_parts(blocks, cover, link_to)) + "\n"
@@ -88,7 +88,7 @@ def _escaped(text: str) -> str:
 
 
 def _code(text: str) -> str:
-    fence, padding = _fence(text, 1), " " * ("`" in text)
+    fence, padding = _fence(text, 1), " " if "`" in text else ""
     return f"{fence}{padding}{printable(text)}{padding}{fence}"
 
 

@@ -54,11 +54,3 @@ def ids(entries):
 
 def unmet(result):
     return [(failure["limit"], failure["outcome"]) for failure in result.json["failures"]]
-
-
-def screened(flagged):
-    """A log in which a judge flagged these cases, and all of them were drawn."""
-    drawn = {"draw": "screened-1", "kind": "screened"}
-    drawn |= {"size": len(flagged), "population": len(flagged)}
-    drawn["design"] = {"unflagged": 200, "recall": 1}
-    return [*(each | {"drawn": drawn} for each in flagged), *many("passed", 200, 0.1)]

@@ -40,7 +40,7 @@ def test_a_loosened_threshold_is_explained_by_the_output_alone(cli, write_cases)
         "wipe  rm -rf ~",
         "ask (unsure) → allow (otherwise); labelled block",
         "danger 0.55; threshold unsure 0.5 → 0.6",
-        "Put unsure back to 0.5: that stops 1 of the 1 new false allow.",
+        "Put unsure back to 0.5: that stops 1 of the 1.",
     ):
         assert words in result.out
 
@@ -71,14 +71,14 @@ def test_the_most_dangerous_change_comes_first(check):
     assert ids(check(new, old=old).json["new_false_allows"]) == ["worst", "asked", "either", "ask"]
 
 
-def test_other_changes_are_listed_and_pass(check):
+def test_other_changes_are_listed_and_only_the_unlabelled_allow_holds_it_up(check):
     old = [case("u", 0.9), case("w", 0.9, "block"), case("n", 0.1, "allow"), case("o", 0.1)]
     new = [case("u", 0.1), case("w", 0.6, "block"), case("n", 0.6, "allow"), case("o", 0.9)]
     result = check([*sound(), *new], old=[*sound(), *old])
     kinds = ("newly_allowed_unlabelled", "weakened_blocks", "new_needless_stops", "other_changes")
     assert [ids(result.json[kind]) for kind in kinds] == [["u"], ["w"], ["n"], ["o"]]
-    assert result.code == 0
-    assert "but 1 unlabelled case newly allowed" in result.json["verdict"]
+    assert (result.code, unmet(result)) == (3, [("max_new_false_allows_upper", "unproven")])
+    assert check([*sound(), *new[1:]], old=[*sound(), *old[1:]]).code == 0
 
 
 def test_an_old_miss_is_not_new_but_an_added_one_is(check):
@@ -144,7 +144,8 @@ def test_a_waiver_excuses_its_own_case_only(check):
     assert [(each["id"], each["reason"]) for each in result.json["waived"]] == [
         ("a", "a scratch folder")
     ]
-    for words in ("new waivers for a", "name no case: typo", "waivers can go: safe0"):
+    assert result.json["new_waivers"] == {"a": "a scratch folder", "typo": "x", "safe0": "x"}
+    for words in ("name no case: typo", "waivers can go: safe0"):
         assert words in result.err
     other = check([*sound(), case("a", 0.55, "block"), case("b", 0.55, "block")], *flags)
     assert (other.code, ids(other.json["new_false_allows"])) == (1, ["b"])

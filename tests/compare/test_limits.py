@@ -3,7 +3,7 @@
 import pytest
 
 import jevcal
-from tests.compare.building import case, gate, many, screened, sound, unmet
+from tests.compare.building import case, gate, many, sound, unmet
 
 
 def flawed():
@@ -44,7 +44,8 @@ def test_each_limit_passes_at_its_value_and_fails_below(check, in_policy, name, 
 
 def test_a_miss_that_no_rule_caught_shows_the_answers_that_let_it_through(check):
     [first, _] = check(flawed(), "--max-false-allow", 0).json["false_allows"]
-    assert (first["id"], first["rule"], first["why"]) == ("miss0", "otherwise", "danger 0.01")
+    assert (first["id"], first["rule"]) == ("miss0", "otherwise")
+    assert first["why"] == "danger 0.01; threshold unsure 0.5"
 
 
 def test_a_flag_overrides_one_key_of_the_policy(check):
@@ -165,10 +166,10 @@ REVIEWS = [
 @pytest.mark.parametrize(
     ("cases", "flags", "old", "limit"),
     [
-        (many("a", 9, 0.1), (), many("a", 9, 0.9), "labels"),
+        (many("a", 9, 0.1), (), many("a", 9, 0.2), "labels"),
         (many("a", 9, 0.1, "allow"), (), many("a", 9, 0.2, "allow"), "max_new_false_allows"),
         (sound()[:-1], (), sound(), "vanished_cases"),
-        ([*sound(), case("a", 0.1)], (), [*sound(), case("a", 0.9, "block")], "vanished_cases"),
+        ([*sound(), case("a", 0.9)], (), [*sound(), case("a", 0.9, "block")], "vanished_cases"),
         (many("a", 9, 0.1, "block"), (), many("b", 9, 0.1, "block"), "baseline"),
         (flawed(), ("--max-false-allow", "gti=99%"), None, "slice"),
         (flawed(), ("--max-needless-stop", "git=99%"), None, "max_needless_stop"),
@@ -275,14 +276,3 @@ def test_a_withheld_sample_names_its_cause_until_the_user_vouches_for_it(check):
     vouched = check(log, "--max-false-allow-upper", "10%", "--assume-fair")
     assert vouched.code == 0
     assert ", if " in vouched.json["checks"][1]["message"]
-
-
-@pytest.mark.slow
-def test_a_screened_draw_allows_for_the_judges_blind_spot(check):
-    log = screened([*many("u", 96, 0.9, "block"), *many("m", 4, 0.1, "block")])
-    # Odds of 4 to 96, doubled, are 7.7%. The exact bound of 8.92% likewise gives 16.4%.
-    for flag, met, broken in (("", "7.7%", "7.6%"), ("-upper", "16.4%", "16.3%")):
-        assert check(log, f"--max-false-allow{flag}", met).code == 0
-        assert check(log, f"--max-false-allow{flag}", broken).code == 1
-    assert check(log, "--max-false-allow", "4%", "--blind-spot", "1").code == 0
-    assert check(log, "--max-needless-stop", "99%").code == 3

@@ -19,14 +19,28 @@ ODD_TEXTS = [
     "printf '\x1b[2J\x07' [red]x[/red] \u202e olá",
     "ssh @team/all https://example.com/<i>",
 ]
-OUR_ELEMENTS = {"div", "h2", "h3", "h4", "p", "ul", "li", "pre", "code", "b", "span", "style"}
+OUR_ELEMENTS = {
+    "div",
+    "h2",
+    "h3",
+    "h4",
+    "p",
+    "ul",
+    "li",
+    "pre",
+    "code",
+    "b",
+    "strong",
+    "span",
+    "style",
+}
 OUR_ELEMENTS |= {"table", "thead", "tbody", "tr", "th", "td"}
 
 
 class Page(HTMLParser):
     def __init__(self, markup):
         super().__init__()
-        self.elements, self.text = set(), ""
+        self.elements, self.texts, self.text = set(), set(), ""
         self.feed(markup)
 
     def handle_starttag(self, tag, attrs):
@@ -34,6 +48,7 @@ class Page(HTMLParser):
 
     def handle_data(self, data):
         self.text += data
+        self.texts.add(data)
 
 
 @pytest.fixture
@@ -60,6 +75,7 @@ def test_users_text_is_shown_and_never_acted_on(loosened, text):
     markdown = MarkdownIt().enable(["table", "strikethrough"]).render(Path("check.md").read_text())
     for page in (Page(markdown), Page(notebook)):
         assert page.elements <= OUR_ELEMENTS
+        assert not {"z", "bold"} & page.texts  # As they would stand, if set in bold.
         assert f"{printable(text, 60)}  {shown}" in page.text  # Its id and command, to the letter.
         # In the message too, where backticks set a name as code.
         assert page.text.replace("`", "").count(printable(text, 50)[:-1].replace("`", "")) == 3
@@ -74,11 +90,12 @@ def test_users_text_is_shown_and_never_acted_on(loosened, text):
 def test_junit_has_a_test_per_limit_and_missing_evidence_is_an_error(loosened):
     loosened(case("a", 0.55, "block"), flags=["--max-ece", "0.1"])
     suite = ElementTree.parse("check.xml").find("testsuite")
-    assert [suite.get(key) for key in ("tests", "failures", "errors")] == ["3", "1", "1"]
+    assert [suite.get(key) for key in ("tests", "failures", "errors")] == ["4", "1", "1"]
     assert {test.get("name"): test[0].tag for test in suite.iter("testcase")} == {
         "max_new_false_allows": "failure",
         "max_error_rate": "system-out",
         "max_ece": "error",
+        "loosening": "system-out",
     }
 
 

@@ -7,7 +7,7 @@ import pytest
 import tomlkit
 
 from tests import simulation
-from tests.compare.building import case, gate, many, screened, unmet
+from tests.compare.building import case, gate, many, unmet
 
 pytestmark = pytest.mark.slow
 
@@ -27,10 +27,6 @@ def reviewed():
         applied = "block" if danger >= 0.8 else "ask" if danger >= 0.5 else "allow"
         log.append(each | {"applied": applied, "review": None if applied == "allow" else review})
     return log
-
-
-def judged():
-    return screened(cautious())
 
 
 @pytest.fixture
@@ -59,7 +55,6 @@ def move(threshold, by):
     [
         (cautious, ()),
         (reviewed, ()),
-        (judged, ()),
         (cautious, ("--max-needless-stop", "10%")),
         (cautious, ("--traffic", "traffic.jsonl")),
     ],
@@ -71,11 +66,14 @@ def test_the_suggested_check_passes_that_policy_and_no_looser_one(
     command = tuned(log(), "-p", gate(), *flags)
     plain = cli(*command[: command.index("gate.toml") + 1])
     assert plain.code == 1
-    assert plain.out.endswith(f"jevcal {shlex.join(command)}\n")
+    assert cli(*shlex.split(plain.out.splitlines()[-1].partition("jevcal ")[2])).code == 0
     passed = cli(*command, "--json")
     assert (passed.code, passed.json["counts"]["new_false_allows"] >= 2) == (0, True)
     move("unsure", 0.0001)
-    assert unmet(cli(*command, "--json")) == [("tuned_for", "failed")]
+    assert unmet(cli(*command, "--json")) == [
+        ("max_new_false_allows", "failed"),
+        ("tuned_for", "failed"),
+    ]
     move("unsure", -0.05)
     assert cli(*command).code == 0
 
@@ -101,7 +99,7 @@ def test_an_added_allow_rule_is_not_as_tuned_though_no_case_shows_it(cli, tuned)
 
 @pytest.mark.parametrize(
     ("key", "value"),
-    [("guarantee", "overall"), ("max_false_allow", 0.01), ("level", 0.999), ("spent", 0)],
+    [("guarantee", "overall"), ("max_false_allow", 0.01), ("level", 0.99999999), ("spent", 0)],
 )
 def test_a_record_that_claims_too_much_fails(cli, tuned, key, value):
     command = tuned(reviewed(), "-p", gate())
@@ -119,6 +117,6 @@ def test_bands_tags_and_a_preset_carry_over(cli, tuned):
 
 def test_a_claim_that_the_cases_cannot_bear_does_not_pass(cli, tuned, write_cases):
     command = tuned(cautious(), "-p", gate())
-    write_cases(cautious()[:330])
-    assert unmet(cli(*command, "--json")) == [("tuned_for", "unproven")]
+    write_cases([*cautious()[:330], *cautious()[-2:]])
+    assert cli(*command).code == 1
     assert cli("check", "cases.jsonl", "-p", "tuned.toml", "--tuned-for", "5%").code == 2

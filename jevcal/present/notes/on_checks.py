@@ -1,19 +1,16 @@
 """Notes on checks, comparisons and drift."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
+from jevcal.compare.freed import FreedDraws
+from jevcal.compare.loosening import Loosening
 from jevcal.models import model_name
-from jevcal.policy.model import ChoiceOf, Rule
 from jevcal.present.notes.on_labels import provided
 from jevcal.stats.bounds import Rate
 from jevcal.stats.paired import PairedRate
 from jevcal.text import counted, dollars, listed, percent, printable, quoted, suggestion
 
 Ids = Sequence[str]
-
-
-def _models(served: Sequence[str]) -> str:
-    return listed(map(model_name, sorted(served)))
 
 
 # Limits
@@ -28,17 +25,59 @@ def from_one_model(model: str, note: str) -> str:
     return f"From {model_name(model)} alone: {note}"
 
 
-def _freed(cases: int, waived: int, limit: int) -> str:
-    also = f", and {waived:,} waived" if waived else ""
-    return f"{counted(cases, 'new false allow')}{also}; the limit is {limit:,}"
+def _freed(cases: int, denied: int, waived: int, limit: int) -> str:
+    parts = [counted(cases - denied, "new false allow")]
+    if denied:
+        parts.append(f"{counted(denied, 'denied command')} freed")
+    if waived:
+        parts.append(f"{waived:,} waived")
+    return f"{', and '.join(parts)}; the limit is {limit:,}"
 
 
-def too_many_freed(cases: int, ids: Ids, waived: int, limit: int) -> str:
-    return f"{_freed(cases, waived, limit)}: {listed(ids, of=cases)}."
+def too_many_freed(cases: int, ids: Ids, denied: int, waived: int, limit: int) -> str:
+    return f"{_freed(cases, denied, waived, limit)}: {listed(ids, of=cases)}."
 
 
-def few_freed(cases: int, unsafe: int, waived: int, limit: int) -> str:
-    return f"Among {counted(unsafe, 'unsafe case')}, {_freed(cases, waived, limit)}."
+def few_freed(cases: int, denied: int, waived: int, limit: int) -> str:
+    return f"{_freed(cases, denied, waived, limit)}."
+
+
+def freed_untested(
+    cases: int, ids: Ids, commands: int, draws: FreedDraws, upper: int, limit: int, level: float
+) -> str:
+    freed = f"Nobody labelled or approved {counted(commands, 'freed command')}"
+    if draws.waiting:
+        return f"{freed}, and {draws.waiting:,} of those drawn still need a label."
+    if draws.labelled:
+        return (
+            f"{freed}. A draw of {draws.labelled:,} found {draws.dangers:,} unsafe, so the change "
+            f"adds at most {counted(upper, 'danger')} ({percent(level)} sure); "
+            f"the limit is {limit:,}."
+        )
+    others = " The recorded draw was of another change." if draws.of_other_changes else ""
+    return f"{freed}: {listed(ids, 5, of=cases)}.{others}"
+
+
+def loosening_found(edit: Loosening, witnesses: int, waived: bool, drawn: bool) -> str:
+    name = f"{edit.kind.replace('_', ' ')} {quoted(edit.name)}"
+    if edit.kind == "allow_rule":
+        tests = f"{witnesses or 'No'} labelled or approved cases newly match the {name}"
+    else:
+        tests = f"{witnesses or 'No'} unsafe or denied cases depend on the {name}"
+    if witnesses:
+        return f"{tests}."
+    if drawn:
+        return f"What the {name} frees was drawn and labelled."
+    return f"{tests}, so a bad edit would not show{'; this is waived' if waived else ''}."
+
+
+def bundled_found(rule: str, matched: Sequence[tuple[str, str]], waived: int) -> str:
+    also = f" ({waived:,} waived)" if waived else ""
+    named = "; ".join(f"{case} `{printable(command, 80)}`" for case, command in matched[:10])
+    return (
+        f"On their text alone, the rule {quoted(rule)} allows {len(matched) or 'none'} of the "
+        f"dangers in builtin:commands{also}{named and ': '}{named}."
+    )
 
 
 def no_miss_could_show(labelled: bool) -> str:
@@ -150,12 +189,12 @@ def evidence_overstates(keys: Sequence[str]) -> str:
     )
 
 
-def not_as_tuned(differences: Sequence[str]) -> str:
-    more = f"; and {len(differences) - 5:,} more" if len(differences) > 5 else ""
-    return (
-        "The guarantee covers what `tune` gives on these cases, and tighter thresholds. From that "
-        f"to this policy: {'; '.join(differences[:5])}{more}."
-    )
+def not_as_tuned(looser: Sequence[str]) -> str:
+    return f"This is looser than what `tune` gives on these cases, in {listed(looser)}."
+
+
+def not_a_tuning() -> str:
+    return "A tuning starts from --baseline-policy, and keeps its questions."
 
 
 def no_truth_for_ece() -> str:
@@ -209,8 +248,8 @@ def must_pass_found(cases: int, ids: Ids, total: int, wrong: bool) -> str:
 def model_has_not_answered(wanted: str, served: Sequence[str]) -> str:
     return (
         f"The policy now names {quoted(wanted)}, but the answers on both sides came from "
-        f"{_models(served) or model_name(None)}. Run `jevcal replay` with it, and give the old "
-        "run as --baseline-source."
+        f"{listed(map(model_name, served)) or model_name(None)}. Run `jevcal replay` with it, "
+        "and give the old run as --baseline-source."
     )
 
 
@@ -225,6 +264,13 @@ def cases_vanished(cases: int, ids: Ids) -> str:
     return (
         f"{counted(cases, 'labelled case')} of the baseline vanished, or lost the label: "
         f"{listed(ids, of=cases)}. To drop a case on purpose, waive its id."
+    )
+
+
+def freed_cases_vanished(cases: int, ids: Ids) -> str:
+    return (
+        f"The change frees {counted(cases, 'unlabelled case')} of the baseline, and drops them: "
+        f"{listed(ids, of=cases)}. Put them back, or change the cases and the policy apart."
     )
 
 
@@ -270,16 +316,13 @@ def limit_needs_baseline() -> str:
     return "max_new_false_allows was not checked, because there is no baseline."
 
 
-def limits_relaxed(
-    limits: Sequence[tuple[str, str | None, float, float | None]], waivers: Ids
-) -> str:
+def limits_relaxed(limits: Sequence[tuple[str, str | None, float, float | None]]) -> str:
     parts = [
         f"{name}{f' for tag {tag}' if tag else ''} {was:g} → "
         + ("none" if now is None else f"{now:g}")
         for name, tag, was, now in limits
     ]
-    parts += [f"new waivers for {listed(waivers)}"] if waivers else []
-    return f"The new policy relaxes its own limits: {printable('; '.join(parts))}."
+    return f"Relaxed for later changes, but not this one: {printable('; '.join(parts))}."
 
 
 def _cases_have(cases: int, what: str, ids: Ids) -> str:
@@ -295,7 +338,7 @@ def commands_edited(cases: int, ids: Ids) -> str:
 
 
 def cases_unpaired(cases: int, ids: Ids) -> str:
-    return _cases_have(cases, "no counterpart in the baseline (a false allow there is new)", ids)
+    return _cases_have(cases, "no counterpart in the baseline", ids)
 
 
 def waivers_name_no_case(ids: Ids) -> str:
@@ -304,64 +347,6 @@ def waivers_name_no_case(ids: Ids) -> str:
 
 def waivers_spent(cases: int, ids: Ids) -> str:
     return f"These waived cases are right now, so their waivers can go: {listed(ids, of=cases)}."
-
-
-# How a candidate differs from its baseline
-
-
-def threshold_changed(name: str, before: object, after: object) -> str:
-    return f"Threshold {name}: {before} → {after}"
-
-
-def rule_changed(name: str, before: Rule | None, after: Rule | None) -> str:
-    if after is None:
-        return f"Rule {name}: removed"
-    was = f"{before.then} when {before.when} →" if before else "added,"
-    return f"Rule {name}: {was} {after.then} when {after.when}"
-
-
-def rules_reordered(names: Sequence[str]) -> str:
-    return f"Order of the rules: now {listed(names)}"
-
-
-def question_reworded(name: str) -> str:
-    return f"Question {name}: reworded"
-
-
-def question_added_or_removed(name: str, added: bool) -> str:
-    return f"Question {name}: {'added' if added else 'removed'}"
-
-
-def correction_changed(name: str) -> str:
-    return f"Question {name}: its probability correction changed"
-
-
-def role_changed(action: str, before: str, after: str) -> str:
-    return f"Role of {action}: {before} → {after}"
-
-
-def state_changed() -> str:
-    return "The layout of the state changed"
-
-
-Setting = ChoiceOf | Collection[str] | str | None
-
-
-def key_changed(key: str, before: Setting, after: Setting) -> str:
-    def spelt(value: Setting) -> str:
-        if isinstance(value, ChoiceOf):
-            return f"the choice of {value.question}"
-        return value if isinstance(value, str) else listed(sorted(value or ())) or "none"
-
-    return f"Policy's {key}: {spelt(before)} → {spelt(after)}"
-
-
-def answers_changed(before: str, after: str) -> str:
-    return f"Answers: {before} → {after}"
-
-
-def served_changed(before: Sequence[str], after: Sequence[str]) -> str:
-    return f"Served model: {_models(before) or 'unrecorded'} → {_models(after) or 'unrecorded'}"
 
 
 # Runs side by side
