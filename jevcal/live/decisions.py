@@ -69,12 +69,12 @@ class Pending:
         return Decision(self.case["id"], self._action, role, self._rule, self.error, model, answers)
 
     def record(self, *, enforced: bool) -> Case:
-        """Its line in the log. A shadow applied nothing, and has yet to learn what ran."""
+        """Its line in the log. `applied` is the baseline for tuning, so a shadow has it too."""
         role = self.decision.role
-        applied = {"applied": self._action, "executed": role == "allow"}
         return {
             **self.case,
-            **(applied if enforced else {"enforced": False, "would": self._action}),
+            "applied": self._action,
+            **({"executed": role == "allow"} if enforced else {"enforced": False}),
             "rule": self._rule,
             "role": role,
             "policy": self.policy.name,

