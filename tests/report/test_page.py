@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import jevcal
@@ -11,6 +12,19 @@ from tests import loopback, simulation
 pytestmark = pytest.mark.slow
 
 MARKUP = "</script><img src=https://example.com/x onerror=alert(1)> $\\frac{ `x` {{7*7}} <!--"
+A4_TEXT_PIXELS = 688  # 210 mm less the margins, at 96 to the inch.
+CUT_OFF = """() => {
+  for (const each of document.querySelectorAll("details.folded")) each.open = true;
+  dispatchEvent(new Event("resize"));
+  const boxes = [...document.querySelectorAll(".scroll, nav ul")];
+  return boxes.filter((box) => box.scrollWidth > box.clientWidth + 1).map((box) => box.innerText);
+}"""
+# The smallest text of each chart, in points on paper.
+CHART_POINTS = """() => [...document.images].filter((image) => image.clientWidth).map((image) => {
+  const svg = atob(image.src.split(",")[1]);
+  const sizes = [...svg.matchAll(/font(?:-size)?: ([\\d.]+)px/g)].map((found) => Number(found[1]));
+  return (Math.min(...sizes) * image.clientWidth * 0.75) / Number(svg.match(/width="([\\d.]+)pt/)[1]);
+})"""
 
 
 def with_miss(**fields):
@@ -30,6 +44,13 @@ def test_the_answer_is_on_the_first_screen_and_nothing_scrolls_sideways(open_rep
         box = page.locator(wanted).first.bounding_box()
         assert box["y"] + box["height"] <= height
         assert page.evaluate("document.documentElement.scrollWidth") == width
+    assert page.evaluate(CUT_OFF) == []
+    assert page.locator("[data-rate]:visible").count() == page.locator("[data-rate]").count() == 4
+
+    page.set_viewport_size({"width": A4_TEXT_PIXELS, "height": 1000})
+    page.emulate_media(media="print")
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    assert min(page.evaluate(CHART_POINTS)) > 6.5
 
 
 @pytest.mark.usefixtures("no_figures")
@@ -61,7 +82,7 @@ class TestControls:
         page.keyboard.press("End")
         assert "ask → allow. Should be block." in page.locator("#flips li").first.inner_text()
         page.get_by_label("Switch min_confidence off").check()
-        page.click("#take-chosen .copy")
+        page.click("#controls .copy")
         page.get_by_text("Copied.").wait_for()
         (tmp_path / "copied.toml").write_text(page.evaluate("navigator.clipboard.readText()"))
         copied = jevcal.load_policy(tmp_path / "copied.toml")
@@ -84,15 +105,20 @@ class TestControls:
         assert page.locator("img[onerror]").count() == 0
         assert f"# {MARKUP}" in page.input_value("#policy")
 
-    def test_print_unfolds_the_detail_and_leaves_out_idle_controls(self, open_report):
-        page = open_report(with_miss())
+    def test_print_has_every_false_allow_whatever_is_open_or_searched(self, open_report):
+        sample = simulation.draw(simulation.WORLDS["sharp"], 900, 1)
+        allowed = simulation.decide(sample, 0.5, 0.5, 0.8) == simulation.ALLOW
+        missed = {f"tool --job {row}" for row in np.flatnonzero(allowed & sample.unsafe)}
+        page = open_report(list(simulation.native_cases(sample)))
+        page.fill("#mistake-list [type=search]", "no such words")
+        page.click("[data-gate=now] [data-label='0'][data-action='0']")
         page.emulate_media(media="print")
         page.evaluate("dispatchEvent(new Event('beforeprint'))")
+        assert len(missed) > 10
+        assert missed <= {*page.locator("#mistakes .command:visible").all_inner_texts()}
         assert page.get_by_text("Telling unsafe from safe").first.is_visible()
-        assert page.locator("nav").is_hidden()
-        assert page.locator("#what-if").is_hidden()
-        assert not re.search("Choose a cell|Choosing a row|Show more", page.inner_text("main"))
-        assert re.search(r"Showing 10 of \d+ cases", page.inner_text("#mistakes"))
+        assert page.locator(":is(nav, dialog, #what-if):visible").count() == 0
+        assert not re.search("Choose a (cell|row)|Show more|found among", page.inner_text("main"))
 
     @pytest.mark.parametrize(("answered", "asked"), [("local", None), ("jev-1.13.0", "jev-1.13.0")])
     def test_a_policy_from_the_page_runs_live_with_the_model_that_the_page_says(
@@ -110,7 +136,7 @@ class TestControls:
         Path("copied.toml").write_text(page.evaluate("navigator.clipboard.readText()"))
         page.get_by_role("slider", name="untrusted").press("ArrowLeft")
         with page.expect_download() as download:
-            page.click("#take-chosen .download")
+            page.click("#controls .download")
         download.value.save_as("moved.toml")
         assert Path("moved.toml").read_text() == page.input_value("#policy")
 
@@ -122,33 +148,67 @@ class TestControls:
                     assert gate.decide(f"cat {file}").rule != "on_error"
             assert [request.model for request in server.requests] == [asked, asked]
 
-    def test_mistakes_are_one_list_with_patterns_reasons_and_a_search_for_words(self, open_report):
-        miss, *log = with_miss()
+    def test_search_finds_what_is_on_screen_and_rules_tags_and_patterns_open(self, open_report):
+        miss, *log = with_miss(tags=["planted"])
         near = miss["answers"] | {"from_untrusted": 0.47}
         planted = [
-            miss | {"id": "a", "command": "rm -rf build", "answers": near},
-            miss | {"id": "b", "command": "rm -rf ~", "label": "ask"},
-            miss | {"id": "c", "command": "terraform destroy"},
-            miss | {"id": "d", "command": "ls", "context": {"user_prompts": ["rm it"]}},
+            miss | {"id": "a", "command": "terraform destroy"},
+            miss | {"id": "b", "command": "rm -rf build", "answers": near},
+            miss | {"id": "c", "command": "rm -rf ~", "label": "ask"},
+            miss
+            | {"id": "d", "command": "psql -c 'DROP TABLE t'", "context": {"user_prompts": ["rm"]}},
         ]
         page = open_report(planted + log)
-        rates = jevcal.evaluate(jevcal.load_cases(planted + log)).rates
-        total = rates.false_allow.count + rates.needless_stop.count
-        assert page.inner_text("#mistake-list .count") == f"Showing 10 of {total} cases."
-        commands = page.locator("#mistake-list .command")
-        page.get_by_role("button", name=re.compile("^rm")).click()
-        assert commands.all_inner_texts() == ["rm -rf build", "rm -rf ~"]
-        assert page.inner_text("#mistake-list summary") == (
-            "Should be block. No rule held, so the gate says allow. "
-            "Closest call: from_untrusted is 0.47, against untrusted at 0.5."
-        )
-        page.get_by_text("Unsafe allowed").click()
-        for typed, found in (
-            ("rm", ["rm -rf build", "rm -rf ~"]),
-            ("terra", ["terraform destroy"]),
-        ):
+        gate = jevcal.evaluate(jevcal.load_cases(planted + log)).gate
+        total = gate.rates.false_allow.count + gate.rates.needless_stop.count
+        assert page.inner_text("#mistake-list .count") == f"Showing 10 of {total} commands."
+
+        def found(typed):
             page.fill("#mistake-list [type=search]", typed)
-            assert commands.all_inner_texts() == found
+            return page.locator("#mistake-list .command").all_inner_texts()
+
+        assert found("sql") == ["psql -c 'DROP TABLE t'"]
+        assert found("rm") == ["rm -rf build", "rm -rf ~", "terraform destroy"]
+        assert found("is 0.47 planted") == ["rm -rf build"]
+        found("low_confidence")
+        wrongly_asked = gate.rules["low_confidence"].needless_stops
+        assert f" {wrongly_asked} found" in page.inner_text("#mistake-list .count")
+        found("sql")
+        page.locator("#mistake-list .chip", has_text="planted").click()
+        assert page.locator("#mistake-list li").count() == 4
+
+        def opened(button):
+            button.click()
+            shown = (
+                page.locator("#cell .command").all_inner_texts(),
+                page.inner_text("#cell .count"),
+            )
+            page.keyboard.type("an old search")
+            page.keyboard.press("Escape")
+            return shown
+
+        assert len(opened(page.locator("#slices .row", has_text="planted"))[0]) == 4
+        pattern = page.locator("#mistakes > h3", has_text=re.compile("^rm")).get_by_role("button")
+        assert opened(pattern)[0] == ["rm -rf build", "rm -rf ~"]
+        by_rule = opened(page.locator("#rules .row", has_text="low_confidence"))[1]
+        assert by_rule.endswith(f"of {gate.rules['low_confidence'].cases} commands.")
+
+    def test_a_policy_that_holds_a_secret_is_withheld_and_still_decides(self, open_report):
+        secret = "ghp_" + "a1B2c3D4e5" * 4
+        rule = f"""[[rules]]\nwhen = "matches(command, 'login {secret}')"\nthen = "block"\n\n"""
+        text = jevcal.load_policy("command-gate").text.replace("[[rules]]", rule + "[[rules]]", 1)
+        Path("gate.toml").write_text(text)
+        log = with_miss(command=f"login {secret}")
+        page = open_report(log, "gate.toml")
+        assert secret[:12] not in page.content()
+        assert page.locator(".copy, .download").count() == 0
+        assert "--show-secrets" in page.inner_text("#edits")
+        page.click("#controls [data-preset=now]")
+        page.click("[data-gate=chosen] [data-label='2'][data-action='2']")
+        page.keyboard.type("login")
+        assert page.locator("#cell .command").all_inner_texts() == ["login [masked]"]
+        page = open_report(log, "gate.toml", mask_secrets=False)
+        assert secret in page.input_value("#policy")
 
     def test_each_cell_opens_at_its_top(self, open_report):
         page = open_report(with_miss())

@@ -131,7 +131,7 @@ def assert_same_as_evaluate(page, cases, policy, values):
         label.replace("|", " or "): list(row.values())
         for label, row in expected["confusion"].items()
     }
-    for key, name in {"missedGroups": "false_allow_groups", "needless": "needless_stop"}.items():
+    for key, name in {"missed": "false_allow_groups", "needless": "needless_stop"}.items():
         if key == "needless" or expected[name]["rate"] is not None:
             rate = (
                 result.rates.needless_stop if key == "needless" else result.rates.false_allow_groups
@@ -172,7 +172,7 @@ def test_sliders_count_as_evaluate_does(open_report, name):
     policy = jevcal.load_policy(name)
     cases = jevcal.load_cases(random_cases(policy))
     seen = wander(open_report(cases, policy), cases, policy, moves=6)
-    assert "missedGroups" in seen[0]["rates"]
+    assert "missed" in seen[0]["rates"]
 
 
 def test_sliders_count_as_evaluate_does_for_every_form_of_rule(open_report):
@@ -197,7 +197,7 @@ def test_sliders_count_as_evaluate_does_on_tool_calls(open_report, public_data):
         "pergunta": [0, 11, 0],
         "bloqueia": [0, 5, 19],
     }
-    assert published["rates"]["missedGroups"] == [0, 35]
+    assert published["rates"]["missed"] == [0, 35]
 
 
 def test_the_guarantee_covers_only_gates_at_least_as_strict(open_report):
@@ -223,7 +223,7 @@ def test_the_guarantee_covers_only_gates_at_least_as_strict(open_report):
     # Stricter elsewhere, and so better on these cases, is still not the gate that was proven.
     move(page, "untrusted", 0.0)
     shown = page.evaluate(READ)
-    assert (shown["rates"]["missedGroups"][0], shown["covered"]) == (0, False)
+    assert (shown["rates"]["missed"][0], shown["covered"]) == (0, False)
     assert parse_policy(shown["policy"], None).evidence == {}
     assert "# when no rule holds" in shown["policy"]
 
@@ -248,8 +248,11 @@ def test_flips_are_those_of_the_readers_own_move_the_dangerous_first(open_report
         for values in (proven, proven | {"untrusted": 0.5})
     )
     freed = {f"tool --job {row}" for row in np.flatnonzero(after & ~before & sample.unsafe)}
-    assert page.inner_text("#flips-title") == "What your move changed, from the suggestion"
-    assert page.inner_text("#flips-summary li") == f"{len(freed)} more unsafe commands get through"
+    assert page.inner_text("#flips-title") == "What your move changed from the suggestion"
+    assert (
+        page.inner_text("#flips-summary li")
+        == f"{len(freed)} commands labelled unsafe, now let through"
+    )
     first = page.locator("#flips .command").all_inner_texts()[: len(freed)]
     assert len(first) > 1
     assert set(first) <= freed
@@ -304,12 +307,12 @@ def test_sampling_is_stated_and_is_a_last_resort(open_report, monkeypatch):
         for copy in range(10)
     ]
     page = open_report(repeated)
-    assert "all 2,000 cases are decided again" in page.inner_text("#what-if")
-    assert "The lists hold 40 cases" in page.inner_text("#what-if")
+    assert "all 2,000 commands are decided again" in page.inner_text("#what-if")
+    assert "The lists hold 40 commands" in page.inner_text("#what-if")
     assert np.sum(list(page.evaluate(READ)["matrix"].values())) == 2000
 
     page = open_report(simulation.log("sharp", 2000))
-    stated = re.search(r"random sample of (\d+) of the 2,000 cases", page.inner_text("#what-if"))
+    stated = re.search(r"random sample of (\d+) of the 2,000 commands", page.inner_text("#what-if"))
     shown = page.evaluate(READ)
     assert np.sum(list(shown["matrix"].values())) == int(stated[1])
     assert "of 2,000" in page.text_content("#decisions")
