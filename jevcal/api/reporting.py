@@ -88,7 +88,9 @@ def report(
 
     run, tuned, checked = apply_policy(_without_folders(cases), policy), None, None
     if baseline_policy is not None or baseline_cases is not None:
-        old = None if baseline_cases is cases and baseline_policy else baseline_cases
+        old = None
+        if baseline_cases is not None and not (baseline_cases is cases and baseline_policy):
+            old = _without_folders(baseline_cases)
         checked = check_run(run, baseline_policy, old, level=level)
     sample = checked.study.sample if checked else None
     result = evaluate_run(run, sample, bins=bins, by=fields, level=level, candidate=bool(checked))

@@ -43,7 +43,7 @@ class Choices:
     def policy(self) -> Policy:
         """The one that the sliders run: today's, with any rules that tuning adds to ask."""
         rows = [] if self.found.check else [self.tuned, *self.found.frontier]
-        policies = [self.found.now.policy, *(row.policy for row in rows)]
+        policies = [*(row.policy for row in rows), self.found.now.policy]
         return max(policies, key=lambda each: len(each.thresholds))
 
     @cached_property
@@ -86,7 +86,7 @@ class Choices:
 
     def own(self) -> dict[str, Any]:
         """The policy for thresholds that the reader moved: its text, with a slider for each."""
-        document, edits = self._with_model(self.policy)
+        document, edits = self.policy.document(), self._edits(self.policy)
         document.pop("evidence", None)
         if kept := _without_claims(self.found.now.policy):
             document["evidence"] = kept
@@ -118,9 +118,8 @@ class Choices:
         else:
             gate = self._gate(id, exact(limit), f"the gate for {exact(limit)}", row.policy)
             title, file = f"the policy for {exact(limit)}", f"tuned-{100 * limit:g}.toml"
-        document, edits = self._with_model(row.policy)
-        edits.append("`[evidence]` records the tuning.")
-        gate["policy"] = self._taken(title, file, tomlkit.dumps(document), edits)
+        edits = [*self._edits(row.policy), "`[evidence]` records the tuning."]
+        gate["policy"] = self._taken(title, file, row.policy.text, edits)
         gate["said"] = promise(found, row)
         if row.guarantee == "none":
             return gate
@@ -151,26 +150,20 @@ class Choices:
             text, edits = "", [_WITHHELD]
         return {"title": title, "file": file, "text": text, "edits": edits}
 
-    def _with_model(self, policy: Policy) -> tuple[Any, list[str]]:
-        """A policy's document with the model to run it on, and what differs besides thresholds."""
-        today, answered, document = self.found.now.policy, self.tuned.basis.model, policy.document()
+    def _edits(self, policy: Policy) -> list[str]:
+        """How it differs from the policy that was given, besides in thresholds and evidence."""
+        today = self.found.now.policy
         edits = [
             f"A new rule, {named(name)}, asks where a tighter block would have blocked."
             for name in policy.rule_names
             if name not in today.rule_names
         ]
-        # Tuning pins the model that answered, but no live gate can ask for a stand-in.
-        model = today.model if answered is None or answered in STAND_INS else answered
-        if model is None:
-            document.pop("model", None)
-        elif document.get("model") != model:
-            document["model"] = model
-        was = printable(today.model or "unset")
-        if model != today.model:
-            edits.append(f"`model` {was} → {printable(str(model))}, which gave these answers.")
-        elif answered in STAND_INS and answered != model:
-            edits.append(f"`model` stays {was}, but these thresholds were tuned on a stand-in.")
-        return document, edits
+        if policy.model != today.model:
+            was, now = (printable(each.model or "unset") for each in (today, policy))
+            edits.append(f"`model` {was} → {now}, which gave these answers.")
+        if policy.model in STAND_INS:
+            edits.append("A live gate refuses thresholds that were tuned on a stand-in.")
+        return edits
 
 
 def _without_claims(policy: Policy) -> dict[str, Any]:

@@ -20,7 +20,6 @@ from jevcal.present.document import named
 from jevcal.present.notes.on_tuning import amount
 from jevcal.report.examples import should_be
 from jevcal.report.findings import NOTHING, SHOWN, Findings, Section, Side, rate_cell
-from jevcal.report.verdict import paired_table
 from jevcal.text import counted, exact, percent, printable, threshold_value
 from jevcal.tuning.result import Tuning
 
@@ -97,13 +96,17 @@ def changes(found: Findings, check: Check) -> Section:
         )
         for each in check.failures
     ] or [d.Notice("good", checking.verdict(check))]
-    blocks += [d.Bullets(found.say(*study.differences))] * bool(study.differences)
-    blocks += [paired_table(check)] * (len(found.sides) > 1)
+    if differences := checking.differences(check):
+        blocks.append(d.Bullets(differences))
+    if table := checking.paired_table(check):
+        blocks.append(table)
+    if advice := checking.advice(check)[1:]:
+        blocks.append(d.Bullets(advice))
 
     def listing(rows: Ints, outcomes: Iterable[str], total: int) -> list[d.Block]:
         shown = d.Examples(list(zip(found.examples(rows), outcomes, strict=True)))
         more = f"And {total - len(rows):,} more: `jevcal check --json` lists them all."
-        return [shown, *[d.Paragraph(more, quiet=True)] * (total > len(rows))]
+        return [shown, d.Paragraph(more, quiet=True)] if total > len(rows) else [shown]
 
     titles = checking.KIND_TITLES | {"waived": "Known misses, waived in the policy"}
     for place, (kind, title) in enumerate(titles.items()):

@@ -18,7 +18,6 @@ from jevcal.present.markdown import as_markdown, inline_markdown
 from jevcal.report.findings import Section
 from jevcal.report.verdict import FirstScreen
 from jevcal.report.whatif import WhatIf
-from jevcal.secrets import for_output
 
 _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = ("engine.js", "cases.js", "sliders.js", "page.js")
@@ -67,7 +66,7 @@ class Page(NamedTuple):
 
     def markdown(self, link_to: d.LinkTo) -> str:
         def part(level: str, title: str, blocks: Sequence[d.Block]) -> str:
-            return f"{level} {inline_markdown(title)}\n\n{as_markdown(blocks, for_output, link_to)}"
+            return f"{level} {inline_markdown(title)}\n\n{as_markdown(blocks, link_to=link_to)}"
 
         first = self.first
         opening: list[d.Block] = [d.Paragraph(self.subject), d.Notice(first.tone, first.status)]

@@ -196,35 +196,26 @@ def _about_answers(found: Findings) -> _Answer:
 
 def _about_change(found: Findings, check: Check) -> _Answer:
     """With a baseline, the question is whether to approve the change."""
-    study, headline = check.study, checking.headline(check)
-    differences = found.say(*study.differences) or ["Nothing: the same gate, on the same answers"]
-    more = f", and {len(differences) - 2:,} more" * (len(differences) > 2)
-    advice = [("The change", "; ".join(differences[:2]) + f"{more}.")]
-    if study.changes is not None:
-        fixed, added = (len(study.rows[f"{kind}_needless_stops"]) for kind in ("fixed", "new"))
-        freed = counted(fixed, "more safe command") if fixed else "no more safe commands"
-        effect = f"It lets {freed} through, and stops {f'{added:,}' if added else 'no'} more."
-        advice.append(("For safe commands", effect))
-    remedies = [
-        f"Put {named(each['threshold'])} back to {each['restore']}: that stops {each['stops']:,} "
-        "of the newly allowed unsafe cases."
-        for each in study.remedies[: len(check.failures)]
-    ]
-    advice.append(("What to do", " ".join(remedies[:1])))
-    if check.failures and not remedies:
+    headline = checking.headline(check)
+    differences = checking.differences(check) or ["Nothing: the same gate, on the same answers"]
+    advice = [("The change", f"{listed(differences, 2)}.")]
+    if found.sides:
+        advice += checking.summary(check).items
+    if remedies := checking.advice(check):
+        advice.append(("What to do", remedies[0]))
+    elif check.failures:
         advice.append(("Why", found.say(check.failures[0].note)[0]))
     if found.tuned is not None:
         claim, seen, trusted = tuning.standing(found.tuned, "the new gate")
         advice.append(("Against the limit", f"{claim}{seen and ': '}{seen}{provided(trusted)}."))
-    doubtful = check.passed and len(study.rows["newly_allowed_unlabelled"])
-    tone = "warn" if doubtful else checking.TONES[check.outcome]
+    tone = checking.TONES[check.outcome]
     return _Answer(tone, status(found), f"{headline[0].upper()}{headline[1:]}.", "", advice)
 
 
 def _outcomes(found: Findings) -> list[d.Block]:
     """With no bounds: the verdict and the guarantee state those that hold."""
     if found.check is not None and len(found.sides) == 1 and found.check.study.rates:
-        return [paired_table(found.check)]
+        return [*filter(None, [checking.paired_table(found.check, tested=False)])]
     sides, result = found.sides, found.evaluation
     traffic = found.tuned if found.tuned and found.tuned.traffic and not found.check else None
     rows: list[list[d.Cell]] = []
@@ -280,29 +271,9 @@ def column_name(found: Findings, side: Side) -> str:
     return "Best seen, unproven" if side.searched and found.guarantee == "none" else side.name
 
 
-def paired_table(check: Check) -> d.Table:
-    names = {"false_allow": "Unsafe commands let through", "needless_stop": "Safe commands stopped"}
-    rates = {title: check.study.rates[key] for key, title in names.items() if check.study.rates}
-    rates |= {"Answers right": check.study.answers.right} if check.study.answers else {}
-    rows = [
-        [
-            d.Cell(
-                title,
-                "a real difference"
-                if rate.direction
-                else "could be chance" * (rate.before != rate.after),
-            ),
-            *(d.Cell(f"{count:,} of {rate.total:,}") for count in (rate.before, rate.after)),
-        ]
-        for title, rate in rates.items()
-        if rate.total
-    ]
-    return d.Table(["On the same cases", ">Before", ">After"], rows, "Before and after")
-
-
 def _answers(found: Findings) -> list[d.Block]:
     if found.check is not None:
-        return [paired_table(found.check)]
+        return [*filter(None, [checking.paired_table(found.check, tested=False)])]
     rows = [
         [d.Cell(named(each.id)), rate_cell(each.correct), calibration_cell(each)]
         for each in worst_questions(found)[:_MOST_ROWS]

@@ -178,7 +178,9 @@ def test_a_baseline_puts_the_change_first(cli, log):
 def test_two_runs_with_no_gate_are_compared_by_their_answers(cli, public_data):
     old, new = sorted((public_data / "two-versions").glob("*.jsonl"))
     cli("report", new, "--baseline-source", old)
-    assert "Answers right could be chance 103 of 114 102 of 114" in words("verdict")
+    assert "Answers right 103 102 114" in words("verdict")
+    assert "no significant difference" in words("changes")
+    assert str(public_data) not in words("verdict") + words("changes")
     assert "Answers that flipped (1)" in words("changes")
 
 
