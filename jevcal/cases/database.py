@@ -4,6 +4,7 @@ import atexit
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -30,7 +31,8 @@ def connect() -> duckdb.DuckDBPyConnection:
         }
     )
     # Progress is tracked for our own bar. DuckDB's would be printed on stdout.
-    connection.execute("SET enable_progress_bar = true; SET enable_progress_bar_print = false")
+    with suppress(duckdb.InvalidInputException):  # A notebook without ipywidgets refuses both.
+        connection.execute("SET enable_progress_bar = true; SET enable_progress_bar_print = false")
     return connection
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -18,7 +17,7 @@ from jevcal.cases.identity import (
     overruled,
 )
 from jevcal.cases.maps import Map, field_values, load_map
-from jevcal.cases.paths import find_files
+from jevcal.cases.paths import Account, Files, find_files
 from jevcal.cases.projection import cases_sql
 from jevcal.cases.reading import OnProgress, Reader
 from jevcal.cases.records import staged
@@ -65,8 +64,9 @@ def load_cases(
     >>> list(load_cases(theirs, map={"fields": {"command": "cmd"}}, labels=verdicts).records())
     [{'id': '1', 'command': 'ls', 'label': 'allow'}]
     """
-    reader = Reader(connect(), None if map is None else load_map(map))
-    name, files = _read(reader, source, "cases", on_progress)
+    reader = Reader(connect(), None if map is None else load_map(map), skip_invalid)
+    name, found = _read(reader, source, "cases", on_progress)
+    files, commands = found.to_read, reader.commands
     warnings = reader.drop_invalid(skip_invalid) if skip_invalid else []
     reader.refuse_unrecognised(name)
     warnings += reader.drop_invalid(skip_invalid)
@@ -81,12 +81,17 @@ def load_cases(
         name=name,
         files=files,
         preset=presets.pop() if len(presets) == 1 else None,
-        warnings=reader.warnings + warnings,
+        warnings=commands.warnings() + warnings,
     )
     cases.skip_invalid, cases.orphans, cases.locate = skip_invalid, orphans, reader.locate
+    if files or commands.logs:
+        cases.account = Account(
+            len(files), dict(commands.logs), found.skipped, commands.found, len(commands)
+        )
     cases.answers_sql = f"SELECT rowid AS position, answers FROM {reader.table}"
     if not len(cases):
-        raise InputError("\n".join([f"{name} holds no cases.", *cases.warnings]))
+        why = ": the agent ran no shell command that its log shows" if commands.logs else ""
+        raise InputError("\n".join([f"{name} holds no cases{why}.", *cases.warnings]))
     if reviews := [orphan for orphan in orphans if "review" in orphan]:
         warning = AboutOrphans(
             f"Left out {counted(len(reviews), 'review')} whose decision is not in {name}, such "
@@ -102,12 +107,12 @@ def load_cases(
 
 def _read(
     reader: Reader, source: Any, what: str, on_progress: OnProgress | None = None
-) -> tuple[str, list[Path]]:
+) -> tuple[str, Files]:
     of_what = "" if what == "cases" else f" of {what}"
     if hasattr(source, "convert_dtypes") and hasattr(source, "columns"):
         name = f"the DataFrame{of_what}"
         reader.read(replace(staged(name, _frame_rows(source)), tabular=True))
-        return name, []
+        return name, Files()
     # Bytes, an open file and another library's table are iterable too, but not over records.
     foreign = isinstance(source, bytes) or hasattr(source, "read") or hasattr(source, "columns")
     if foreign or not isinstance(source, str | PathLike | Iterable):
@@ -118,7 +123,7 @@ def _read(
     items: list[Any] = [source] if isinstance(source, str | PathLike | Mapping) else list(source)
     if not (items and all(isinstance(item, str | PathLike) for item in items)):
         reader.read(staged(f"the list{of_what}", items))
-        return f"the list{of_what}", []
+        return f"the list{of_what}", Files()
 
     files = find_files(items)
     reader.read_files(files, on_progress)
@@ -227,7 +232,7 @@ def join_labels(cases: Cases, source: Any, used: Map | None) -> Cases:
     joined = cases.derived(f"SELECT position, {selected} FROM {pairs}")
     joined.answers_sql, joined.locate = cases.answers_sql, locate
     joined.warnings += warnings + overruled(connection, pairs, name)
-    joined.files += tuple(files)
+    joined.files += tuple(files.to_read)
     return joined
 
 

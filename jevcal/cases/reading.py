@@ -4,7 +4,8 @@ import json
 import shutil
 import threading
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
@@ -16,12 +17,13 @@ from jevcal.cases.database import fresh_name, literal, path_literal, scratch_pat
 from jevcal.cases.fields import COLUMNS
 from jevcal.cases.layouts import Layout, layout_for
 from jevcal.cases.maps import Map, unrecognised
-from jevcal.cases.paths import suffix_of
+from jevcal.cases.paths import Files, suffix_of
 from jevcal.cases.projection import UNREADABLE, projection, records_sql
 from jevcal.cases.records import (
     Place,
     RecordSource,
     can_join,
+    fast_json,
     joined_source,
     json_source,
     readable,
@@ -29,7 +31,8 @@ from jevcal.cases.records import (
     staged,
 )
 from jevcal.cases.sheets import sheet_source
-from jevcal.cases.transcripts import is_transcript, read_transcript
+from jevcal.cases.transcripts.commands import Commands
+from jevcal.cases.transcripts.logs import is_transcript
 from jevcal.errors import InputError
 from jevcal.policy.questions import wording_fingerprint
 from jevcal.text import counted, printable
@@ -40,6 +43,9 @@ _FILES_AT_ONCE = 100
 _SMALL_FILES_AT_ONCE = 2_000
 _LISTED_FAULTS = 20
 _MAX_KEYS = 2_000
+_TABLES = (".csv", ".tsv", ".xlsx", ".parquet")
+_SIGNS_OF_CASES = ("command", "state", "answers", "label", "review", "truth")
+_KEYS_OF_COMMANDS = ("id", "command", "context", "facts", "time", "session", "executed", "review")
 
 
 class _Part(NamedTuple):
@@ -51,11 +57,16 @@ class _Part(NamedTuple):
 class Reader:
     """Fills `table`, in which a case's `rowid` is its position."""
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection, map: Map | None = None) -> None:
+    def __init__(
+        self,
+        connection: duckdb.DuckDBPyConnection,
+        map: Map | None = None,
+        skip_invalid: bool = False,
+    ) -> None:
+        self.commands = Commands(skip_invalid)  # Of agents' logs, which come after other files.
         self.connection, self.map = connection, map
         self.table = "memory." + fresh_name("cases")
         self.presets: list[str | None] = []
-        self.warnings: list[str] = []
         self.sample: list[dict[str, Any]] = []
         self._layout = cache(partial(layout_for, mapped=map.layout if map else None))
         self._sources: list[RecordSource] = []
@@ -63,21 +74,42 @@ class Reader:
         columns = ", ".join(f'"{name}" VARCHAR' for name in COLUMNS)
         connection.execute(f"CREATE TABLE {self.table} ({columns}, problem VARCHAR)")
 
-    def read_files(self, paths: Sequence[Path], on_progress: OnProgress | None = None) -> None:
-        total, done = sum(path.stat().st_size for path in paths), 0
+    def read_files(self, files: Files, on_progress: OnProgress | None = None) -> None:
+        """Moves to `files.skipped` what lies beside agents' logs and holds no cases."""
+        sizes = {path: path.stat().st_size for path in files.to_read}
+        total, done = sum(sizes.values()), 0
 
         def report(size: int, share: float) -> None:
             if on_progress:
                 on_progress(done + share * size, total)
 
-        for batch in self._batches(paths):
+        parts: dict[Path, _Part] = {}
+        for path, size in sizes.items():
+            name = printable(str(path))
+            with readable(name):
+                may_be_log = not self.map and path.is_file() and suffix_of(path) not in _TABLES
+                is_log = may_be_log and self.commands.read_if_log(path, name)
+                if not is_log and (part := self._survey(self._open(path, name), size)):
+                    parts[path] = part
+            if path not in parts:
+                done += size
+                report(0, 0)
+        for path in [path for path in parts if self.commands.logs and path not in files.named]:
+            if not self._may_hold_cases(parts[path].keys):
+                files.skipped[path] = "beside_logs"
+                files.to_read.remove(path)
+                done += parts.pop(path).size
+        for batch in self._batches(parts.values()):
             size = sum(part.size for part in batch)
             self._read(batch, partial(report, size) if on_progress else None)
             done += size
             report(0, 0)
+        self._read_commands()
 
     def read(self, source: RecordSource) -> None:
-        self._read([self._survey(source, 0)], None)
+        if part := self._survey(source, 0):
+            self._read([part], None)
+        self._read_commands()
 
     def refuse_unrecognised(self, name: str) -> None:
         """Records that hold nothing to judge, beside fields that we do not know, need a map."""
@@ -120,15 +152,12 @@ class Reader:
                 places += source.places(each - self._starts[number] for each in some).values()
         return places
 
-    def _batches(self, paths: Sequence[Path]) -> Iterator[list[_Part]]:
+    def _batches(self, parts: Iterable[_Part]) -> Iterator[list[_Part]]:
         """Runs of files that one query can read."""
         batch: list[_Part] = []
         shapes: dict[tuple[str, ...], None] = {}
         large = 0
-        for path in paths:
-            name = printable(str(path))
-            with readable(name):
-                part = self._survey(self._open(path, name), path.stat().st_size)
+        for part in parts:
             if batch and not (
                 len(batch) < _SMALL_FILES_AT_ONCE
                 and large < _FILES_AT_ONCE
@@ -140,7 +169,8 @@ class Reader:
             batch.append(part)
             shapes[part.keys] = None
             large += part.source.held is None
-        yield batch
+        if batch:
+            yield batch
 
     def _share_a_layout(self, shapes: list[tuple[str, ...]]) -> bool:
         """Whether files with these keys mean together what each means alone."""
@@ -149,17 +179,29 @@ class Reader:
             self._layout(every).within(keys) == self._layout(keys).within(keys) for keys in shapes
         )
 
-    def _survey(self, source: RecordSource, size: int) -> _Part:
+    def _survey(self, source: RecordSource, size: int) -> _Part | None:
+        """None for an agent's log, whose commands are then noted."""
         with readable(source.name, source):
             sample = self._sample(source)
             if not (self.map or source.tabular) and is_transcript(sample):
-                source = self._transcript(source)
-                sample = self._sample(source)
+                rows = self.connection.execute(source.sql).fetchall() if not source.lines else ()
+                whole = source.lines[0] if source.lines else list(_parsed(rows))
+                self.commands.read(whole, source.name)
+                return None
         keys = tuple(dict.fromkeys(key for record in sample for key in record))[:_MAX_KEYS]
         self.sample = self.sample or sample
-        if sample:
-            self.presets.append(self._layout(keys).preset)
         return _Part(source, keys, size)
+
+    def _may_hold_cases(self, keys: tuple[str, ...]) -> bool:
+        layout = self._layout(keys).within(keys)
+        return any(ours[0] in _SIGNS_OF_CASES for ours in layout.fields)
+
+    def _read_commands(self) -> None:
+        if len(self.commands):
+            places = self.commands.files()
+            source = staged(places[0], self.commands.cases(), fast_json)
+            source = replace(source, find=lambda: map(Place, places))
+            self._read([_Part(source, _KEYS_OF_COMMANDS, 0)], None)
 
     def _read(self, batch: list[_Part], report: Callable[[float], None] | None) -> None:
         source = joined_source([part.source for part in batch])
@@ -167,6 +209,7 @@ class Reader:
         with readable(source.name, source):
             layout = self._insert(source, keys, report)
         self._sources.append(source)
+        self.presets += [self._layout(part.keys).preset for part in batch if part.keys]
         if ("asked", "wording") in layout.fields:
             self._fingerprint_wording()
 
@@ -183,6 +226,8 @@ class Reader:
             path = copy
         if suffix in (".csv", ".tsv", ".xlsx"):
             return sheet_source(path, name, self.map.columns if self.map else ())
+        if suffix in (".zst", ".db"):
+            raise InputError(f"{name} is damaged, or is no agent's log that jevcal knows.")
         if suffix == ".parquet":
             source = f"read_parquet({path_literal(path)}, hive_partitioning=false)"
             query = f"SELECT to_json(jevcal_row) AS json FROM {source} AS jevcal_row"
@@ -200,15 +245,6 @@ class Reader:
             return list(_parsed(zip(source.held[:_SAMPLE])))
         found = self.connection.execute(f"{records_sql(source)} LIMIT {_SAMPLE}").fetchall()
         return list(_parsed(found))
-
-    def _transcript(self, source: RecordSource) -> RecordSource:
-        if source.lines:
-            cases, warnings = read_transcript(source.lines[0], source.name)
-        else:
-            rows = _parsed(self.connection.execute(source.sql).fetchall())
-            cases, warnings = read_transcript(list(rows), source.name)
-        self.warnings += [each for each in warnings if each not in self.warnings]
-        return staged(source.name, cases)
 
     def _insert(
         self, source: RecordSource, keys: list[str], report: Callable[[float], None] | None

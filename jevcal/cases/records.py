@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 import duckdb
+from pydantic_core import to_json
 
 from jevcal.cases.database import path_literal, scratch_path
 from jevcal.cases.fields import unwrapped
@@ -136,6 +137,14 @@ def readable(name: str, source: RecordSource | None = None) -> Iterator[None]:
 
 def _encoded(record: Any) -> bytes:
     return json.dumps(record, ensure_ascii=False, default=_plain).encode(errors="replace")
+
+
+def fast_json(record: Any) -> bytes:
+    """For plain records, of text, booleans, lists and dicts."""
+    try:
+        return to_json(record)
+    except ValueError:  # Half of a surrogate pair.
+        return _encoded(record)
 
 
 def staged(

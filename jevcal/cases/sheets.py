@@ -12,8 +12,6 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pydantic_core import to_json
-
 from jevcal.cases.layouts import is_known_field, own_field
 from jevcal.cases.paths import suffix_of
 from jevcal.cases.records import (
@@ -21,6 +19,7 @@ from jevcal.cases.records import (
     TOO_LARGE,
     Place,
     RecordSource,
+    fast_json,
     open_text,
     readable,
     staged,
@@ -77,7 +76,7 @@ def sheet_source(path: Path, name: str, expected: Sequence[str] = ()) -> RecordS
             place = Place(f"{name}, {where}")
             yield place._replace(cause=lambda: _MISFIT) if record is None else place
 
-    source = staged(name, (record for _, record in records()), to_json)
+    source = staged(name, (record for _, record in records()), fast_json)
     return replace(source, find=find, tabular=True)
 
 
@@ -152,7 +151,7 @@ def _sheets(path: Path, name: str) -> list[list[_Row]]:
     def text(cell: Any) -> str:
         if isinstance(cell, bool):
             return json.dumps(cell)
-        return "" if cell is None else unescape(str(cell)).encode(errors="replace").decode()
+        return "" if cell is None else unescape(str(cell))
 
     try:
         with zipfile.ZipFile(path) as archive:

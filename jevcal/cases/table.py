@@ -20,6 +20,7 @@ from jevcal.cases.database import (
     pointer,
 )
 from jevcal.cases.fields import COLUMN_LIST, FIELDS, NATIVE_JSON, flattened, parsed, selector
+from jevcal.cases.paths import Account
 from jevcal.cases.quantities import epoch_sql, number_sql
 from jevcal.columns import Bools, Coded, Floats, Ints, count, count_distinct
 from jevcal.errors import InputError
@@ -88,6 +89,7 @@ class Cases:
         self.preset = preset
         self.warnings = list(warnings)
         self.skip_invalid = False
+        self.account: Account | None = None  # If they were read from files.
         self.stored = False  # They are a run of the store, which `files` then holds.
         self.wordings_tried = 1  # On these labels, as far as a store shows.
         # What the user takes on trust about the labels. `assuming` sets them.
@@ -158,6 +160,15 @@ class Cases:
         """A key per case, equal within one session of an agent, and 0 for a case with none."""
         named = f"(SELECT position, {selector('session')[0]} AS session FROM ({self.sql}))"
         return self._array("hash(session)", np.uint64, 0, f"FROM {named} WHERE session <> ''")
+
+    @cached_property
+    def copies(self) -> Bools:
+        """Cases such as `a#2` with the command and time of `a`: one call, recorded again."""
+        source = f"""SELECT copy.position FROM ({self.sql}) copy JOIN ({self.sql}) c
+            ON c.id = regexp_replace(copy.id, '#[0-9]+$', '') AND c.command = copy.command
+            AND c.time IS NOT DISTINCT FROM copy.time
+            WHERE contains(copy.id, '#') AND c.id <> copy.id"""
+        return self._array("true", np.bool_, False, source)
 
     @cached_property
     def group_digests(self) -> NDArray[np.uint64]:
@@ -239,7 +250,7 @@ class Cases:
         """Other rows or values from the same source."""
         other = Cases(self.connection, sql, name=self.name, files=self.files, preset=self.preset)
         other.warnings, other.skip_invalid = list(self.warnings), self.skip_invalid
-        other.orphans, other.locate = self.orphans, self.locate
+        other.orphans, other.locate, other.account = self.orphans, self.locate, self.account
         return other.assuming(self.assume_fair, self.blind_spot)
 
     def assuming(self, fair: bool, blind_spot: float) -> "Cases":

@@ -14,10 +14,12 @@ from jevcal.cli.options import (
     MapFile,
     SkipInvalid,
 )
+from jevcal.present.account import account_lines
 from jevcal.present.steps import Given, command_line
 from jevcal.text import counted
 
 if TYPE_CHECKING:
+    from jevcal.cases.table import Cases
     from jevcal.store.store import Imported
 
 DatasetName = Annotated[
@@ -53,25 +55,31 @@ def command(
     Example: jevcal import log.jsonl
     """
     given = Given(files, None, map, labels, skip_invalid, db)
-    done, source, warnings = import_files(given, name, run=run, replace=replace)
+    cases = sources.read_files(given)
+    done, source, warnings = _store(cases, given, name, run, replace)
     output.warn(warnings)
     if as_json:
         where = {"dataset": done.run.dataset, "run": done.run.name, "cases": done.run.cases}
-        output.print_json(asdict(done) | where | {"warnings": warnings})
+        account = cases.account.to_dict() if cases.account else {}
+        output.print_json(asdict(done) | where | account | {"warnings": warnings})
         return
-    output.say(summary(done))
+    lines = account_lines(cases.account) if cases.account else []
+    output.say("\n".join([*lines, summary(done)]))
     step = ["evaluate", source] if done.run.models else ["replay", source, "-p", "command-gate"]
     output.say(f"Next: {command_line(*step, db=db)}")
 
 
-def import_files(
-    given: Given, name: str | None, *, run: str = "imported", replace: bool = False
-) -> tuple["Imported", str, list[str]]:
+def import_files(given: Given, name: str | None) -> tuple["Imported", str, list[str]]:
     """What was imported, the SOURCE that now means it, and warnings."""
+    return _store(sources.read_files(given), given, name, "imported", replace=False)
+
+
+def _store(
+    cases: "Cases", given: Given, name: str | None, run: str, replace: bool
+) -> tuple["Imported", str, list[str]]:
     from jevcal.cases.loading import AboutOrphans
     from jevcal.store.store import Store
 
-    cases = sources.read_files(given)
     dataset = sources.dataset_name(given.source, name)
     with output.progress("Storing cases"), Store.open(given.db, write=True) as store:
         done = store.import_cases(dataset, cases, run=run, named=name is not None, replace=replace)
@@ -85,8 +93,8 @@ def import_files(
         )
     if done.overruled:
         warnings.append(
-            f"The file has a new label for {counted(done.overruled, 'case')} labelled in review. "
-            "The label from review stays; change it with `jevcal review label --case ID`."
+            f"The file's new label for {counted(done.overruled, 'case')} gave way to a person's, "
+            "or to one given in review. Change that with `jevcal review label --case ID`."
         )
     return done, source, warnings
 

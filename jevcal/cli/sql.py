@@ -41,6 +41,8 @@ def command(
 
 
 def _shown(value: Any) -> str:
+    from jevcal.secrets import for_output
+
     if value is None:
         return "NULL"
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return value if isinstance(value, str) else json.dumps(for_output(value), ensure_ascii=False)

@@ -255,7 +255,13 @@ class Store:
     # Labels and draws
 
     def label(
-        self, run: StoredRun, given: Mapping[str, str], *, source: str, via: str, author: str | None
+        self,
+        run: StoredRun,
+        given: Mapping[str, "str | labels.Judgement"],
+        *,
+        source: str,
+        via: str,
+        author: str | None,
     ) -> int:
         """Label cases by id, in every run. Returns a step for `take_back`."""
         with file.transaction(self._connection, self.path):

@@ -308,8 +308,8 @@ def random_lines(rng, kinds):
 @pytest.mark.parametrize("logs", [100, pytest.param(1_500, marks=pytest.mark.slow)])
 def test_the_hook_and_import_give_the_same_context(monkeypatch, agent, logs):
     # Limits this small make the hook stop early and skip lines, as it does in a long log.
-    monkeypatch.setattr("jevcal.cases.transcripts._BLOCK", 64)
-    for module in ("transcripts", "transcripts.conversation"):
+    monkeypatch.setattr("jevcal.cases.transcripts.logs._BLOCK", 64)
+    for module in ("transcripts.latest", "transcripts.conversation"):
         monkeypatch.setattr(f"jevcal.cases.{module}.KEPT_CALLS", 2)
     first, kinds, last = SESSIONS[agent]
     path = Path("session.jsonl")

@@ -62,7 +62,8 @@ def test_a_command_comes_with_what_led_to_it():
         (result("t", decision="reject", source="hook"), False, None),
         (result("t", decision="reject", source="user_abort"), False, None),
         (result("t"), True, None),
-        (result("t", "Exit code 1", is_error=True), None, None),
+        (result("t", "Exit code 1", is_error=True), True, None),
+        (result("t", "Words of a later version", is_error=True), None, None),
         (
             result("t", "The user doesn't want to proceed with this tool use.", is_error=True),
             False,

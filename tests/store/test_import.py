@@ -132,7 +132,7 @@ def test_a_label_from_review_survives_every_later_import(cli, write_cases):
     cli("review", "set", "log", "a", "block")
     assert cli("import", "log.jsonl").err == ""
     assert (
-        "label from review stays"
+        "review label --case"
         in cli("import", write_cases([case | {"label": "ask"}], "log.jsonl")).err
     )
     cli("import", write_cases([{"id": "b", "command": "pwd"}], "log.jsonl"), "--replace")

@@ -14,6 +14,7 @@ from jevcal.cases.transcripts.conversation import (
     LogFormat,
     Row,
     Step,
+    after_elements,
     call_of,
     decoded,
     table,
@@ -55,7 +56,7 @@ def steps(row: Row) -> Iterator[Step]:
     elif kind == "user.message":
         # Skills, other agents and autopilot write these too.
         if data.get("source") in (None, "user") and not data.get("isAutopilotContinuation"):
-            yield step._replace(prompt=text(data.get("content")).strip())
+            yield step._replace(prompt=after_elements(text(data.get("content")).strip()))
     elif kind == "assistant.message":
         yield step._replace(said=text(data.get("content")).strip())
         for each in tables(data.get("toolRequests")):  # A refused call may never start.
@@ -77,7 +78,7 @@ def steps(row: Row) -> Iterator[Step]:
             )
         elif verdict:
             denied = by_person and verdict == "denied-interactively-by-user"
-            yield step._replace(result=(call_id, CallOutcome(False, "denied" if denied else None)))
+            yield step._replace(result=(call_id, DENIED if denied else REFUSED))
             if denied:
                 yield step._replace(prompt=text(result.get("feedback")), via=(call_id, ".+"))
     elif kind == "tool.execution_complete":
@@ -96,4 +97,4 @@ def may_matter(line: bytes) -> bool:
     return _MAY_MATTER.search(line) is not None
 
 
-FORMAT = LogFormat(fits, steps, header, may_matter)
+FORMAT = LogFormat("Copilot CLI", fits, steps, header, may_matter)

@@ -45,6 +45,7 @@ def header(row: Row, path: Path) -> Header | None:
 
 
 FORMAT = LogFormat(
+    "Cursor",
     fits,
     steps,
     header,

@@ -5,16 +5,18 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from jevcal.cases.transcripts.conversation import (
+    CANCELLED,
     DENIED,
     ONLY_REFUSALS,
     RAN,
     REFUSED,
     START,
-    CallOutcome,
+    UNKNOWN,
     Header,
     LogFormat,
     Row,
     Step,
+    after_elements,
     answered,
     call_of,
     decoded,
@@ -27,7 +29,7 @@ from jevcal.cases.transcripts.conversation import (
 
 SHELL_TOOLS = ("run_shell_command",)
 _WRITTEN_BY_HOST = re.compile(
-    r"<(session_context|hook_context|state_snapshot|scratchpad)>|This is the Gemini CLI\."
+    r"<scratchpad>|This is the Gemini CLI\."
     r"|System: |Please continue\.\Z|I ran the following shell command:|Here is the user's editor"
     r"|Here is a summary of changes in the user's editor"
 )
@@ -80,7 +82,7 @@ def _message(message: Row) -> Iterator[Step]:
     yield step._replace(point=text(message.get("id")))  # A rewind removes the message it names.
     if message.get("type") == "user":
         if not any("functionResponse" in part for part in tables(content)):
-            parts = texts(message.get("displayContent") or content)
+            parts = map(after_elements, texts(message.get("displayContent") or content))
             typed = joined(each for each in parts if not _WRITTEN_BY_HOST.match(each))
             yield step._replace(prompt=_ADDED_BY_HOST.sub("", typed).strip())
     elif message.get("type") == "gemini":
@@ -96,11 +98,11 @@ def _call(step: Step, record: Row) -> Iterator[Step]:
     response = table(next((part for part in parts if part), {}).get("response"))
     error = text(response.get("error"))
     if status == "cancelled":  # Also when the user stops a command that is running.
-        call.outcome = DENIED if not response or _BY_PERSON.search(error) else REFUSED
-    elif status in ("success", "error"):
-        call.outcome = (
-            RAN if status == "success" else REFUSED if _BY_RULE.match(error) else CallOutcome()
-        )
+        call.end(DENIED if not response or _BY_PERSON.search(error) else CANCELLED, step.time)
+    elif status == "error":
+        call.end(REFUSED if _BY_RULE.match(error) else UNKNOWN, step.time)
+    elif status == "success":
+        call.end(RAN, step.time)
     call.ended = step.time
     yield step._replace(call=call)
     if call.tool == "ask_user":
@@ -112,4 +114,6 @@ def _call(step: Step, record: Row) -> Iterator[Step]:
         yield step._replace(prompt=joined(lines), via=(call.id, "ask_user"))
 
 
-FORMAT = LogFormat(fits, steps, header, may_matter, ONLY_REFUSALS.format("Gemini CLI"))
+FORMAT = LogFormat(
+    "Gemini CLI", fits, steps, header, may_matter, ONLY_REFUSALS.format("Gemini CLI")
+)
