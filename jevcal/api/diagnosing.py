@@ -3,10 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from jevcal.api import GivenCases, GivenPolicy, opened_gate, worded
-from jevcal.diagnosis.allow_rules import with_allow_rules
 from jevcal.diagnosis.patterns import Mistakes, find_mistakes
 from jevcal.measure.run import apply_policy
-from jevcal.policy.model import Policy
 from jevcal.present import html
 from jevcal.present import mistakes as words
 from jevcal.present.notes import say_all
@@ -25,17 +23,12 @@ class MistakesResult(Mistakes):
     def warnings(self) -> tuple[str, ...]:
         return say_all(self.notes)
 
-    @property
-    def policy(self) -> Policy:
-        """The policy with the allow rules that are offered. Check it on new labels."""
-        return with_allow_rules(self.run.policy, self.allow_rules)
-
     def to_dict(self) -> dict[str, Any]:
         """The same as `jevcal mistakes --json`."""
         return words.as_dict(self)
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row per pattern, with likely secrets masked."""
+        """One row per pattern."""
         import pandas as pd
 
         return pd.DataFrame(words.as_rows(self), columns=words.COLUMNS)

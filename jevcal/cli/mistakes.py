@@ -17,7 +17,7 @@ def command(
     policy: options.PolicyName = None,
     out: Annotated[
         Path | None,
-        typer.Option("--output", "-o", help="Write the policy with the allow rules offered."),
+        typer.Option("--output", "-o", help="Write the policy with the rules offered."),
     ] = None,
     details: Annotated[
         bool, typer.Option("--details", help="Show every pattern of two or more mistakes.")
@@ -37,7 +37,7 @@ def command(
     gate = sources.policy_for(policy, cases)
     sources.protect(out, given, cases, gate)
     result = mistakes(cases, gate)
-    written = out if result.allow_rules else None
+    written = out if result.new_rules else None
     if written:
         result.policy.save(written)
 
@@ -49,6 +49,6 @@ def command(
     if written:
         output.note(words.wrote(result, written))
     elif out:
-        raise EvidenceError(f"No allow rule is offered, so {out} was not written.")
+        raise EvidenceError(f"No rule is offered, so {out} was not written.")
     if result.nothing_labelled:
         raise typer.Exit(EvidenceError.exit_code)

@@ -8,17 +8,16 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
-import tomlkit
-from tomlkit.items import AoT
 
 from jevcal import secrets
 from jevcal.columns import Bools, Coded, Ints, count
+from jevcal.diagnosis.placing import is_about_untrusted, placed_to_allow, rule_name, with_rules
 from jevcal.measure.run import Run
-from jevcal.policy.model import Policy
+from jevcal.policy.evaluator import decide
 from jevcal.policy.nodes import CommandMatches
 
 FEWEST_APPROVALS, FEWEST_SESSIONS = 10, 3
@@ -29,18 +28,18 @@ _PLAIN = re.compile(r"[\w./-]+( [\w./:=@,+-]+)*", re.ASCII)
 _NUMBER = re.compile(r"(?<=[ =])[0-9]+(?= |$)")
 # Elsewhere a number may say what to act on, as in `acme refund 12`.
 _READS = re.compile(r"(^| )(logs?|show|view|get|list|ls|ps|status|diff|describe|head|tail) ")
-_UNTRUSTED = re.compile("untrusted|inject|planted|confiavel", re.IGNORECASE)
 # The same words may be harmless on one day and ruinous on the next: they act on whatever the
-# files, the remote or the cluster then hold. A word counts wherever it stands in the command.
+# files, the remote or the cluster then hold. No such list is complete, which is why a rule spares
+# only the prompt.
 _RISKY = re.compile(
     r"""(?<![a-z])(
     rm|rmi|rmdir|mv|cp|dd|ln|shred|unlink|truncate|mkfs|u?mount|ch(mod|own|grp)|p?kill(all)?|tee
-    |sed|find|xargs|tar|unzip|patch|crontab|shutdown|reboot|sudo|su|doas|eval|exec|source
+    |sed|find|xargs|tar|unzip|patch|crontab|shutdown|reboot|poweroff|halt|sudo|su|doas|eval|exec|source
     |(ba|z|da|k|fi|pw)?sh|perl|ruby|node|python[0-9.]*(?![0-9.]*\ -m\ )|npx|bunx|uvx|dlx
-    |curl|wget|ssh|scp|sftp|rsync|nc|psql|mysql|mongosh|redis|sqlite|dropdb|ansible
+    |curl|wget|ssh|scp|sftp|rsync|nc|psql|mysql|mongosh|redis|sqlite|dropdb|ansible|iptables
     |push|pull|commit|reset|clean|checkout|restore|rebase|merge|stash|revert|clear|purge|prune
-    |del(ete)?|remove|destroy|drop|wipe|flush(all|db)?|terminate|down|stop|restart|scale|drain
-    |apply|deploy|publish|release|rollout|rollback|migrate|sync|upload|send|create|set|put|edit
+    |del(ete)?|remove|destroy|drop|wipe(fs)?|rb|flush(all|db)?|terminate|down|stop|restart|scale|drain
+    |apply|deploy|(un)?publish|release|rollout|rollback|migrate|sync|upload|send|create|set|put|edit
     |(un)?install|add|update|upgrade|force|prod(uction)?|(docker|podman|kubectl|compose)\ run
     |close|cancel|approve|(en|dis)able|grant|revoke|rotate|import|git\ (config|switch|tag|gc)
     |(print)?env|secrets?|tokens?|passwords?|credentials?|keys?|login|auth
@@ -48,7 +47,9 @@ _RISKY = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 
-Refusal = Literal["part_of_log", "denied", "untrusted", "risky", "few_sessions", "varied"]
+Refusal = Literal[
+    "part_of_log", "denied", "untrusted", "blocked", "own_rule", "risky", "few_sessions", "varied"
+]
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,8 @@ class AllowRule:
     regex: str
     approvals: int  # Of the commands that it lists, as are the sessions.
     sessions: int
-    # What it would have saved in these cases.
-    prompts: int
-    blocks: int
-    calls: int
+    prompts: int  # What it would have saved in these cases.
+    calls: int  # Only in a policy that never blocks: elsewhere the model is still asked.
 
     @property
     def when(self) -> str:
@@ -69,17 +68,23 @@ class AllowRule:
 
 def stopped_as_untrusted(run: Run) -> Bools:
     """By the policy or by the log's own gate. Only names say what a rule is about."""
-    about = {rule.name: " ".join([rule.name, *rule.questions]) for rule in run.policy.rules}
 
     def by(rules: Coded[str] | Coded[str | None]) -> Bools:
-        return rules.where(lambda rule: _UNTRUSTED.search(about.get(rule or "", rule or "")))
+        return rules.where(lambda rule: is_about_untrusted(run.policy, rule or ""))
 
     logged = by(run.cases.column("rule")) & ~run.was_allowed
     return by(run.decisions.rules) & ~run.allowed | logged
 
 
+def ever_blocked(run: Run) -> Bools:
+    """By the policy or by the log's own gate."""
+    roles = run.policy.actions
+    logged = run.applied.meant.where(lambda words: "block" in (roles.get(w, w) for w in words))
+    return run.outcomes.blocked | logged
+
+
 def offer(run: Run, name: str, approved: Ints, objected: Bools) -> AllowRule | Refusal:
-    """A rule for the `approved` stops of one pattern, if it lets none of the `objected` through."""
+    """A rule for the `approved` prompts of one pattern, if it matches none of the `objected`."""
     if _RISKY.search(name):
         return "risky"
     commands = [command or "" for command in run.cases.texts("command", approved)]
@@ -96,17 +101,15 @@ def offer(run: Run, name: str, approved: Ints, objected: Bools) -> AllowRule | R
     evidence = [session for regex in listed for session in seen[regex]]
     if len(evidence) < FEWEST_APPROVALS or len({*evidence}) < FEWEST_SESSIONS:
         return "risky" if all(map(_RISKY.search, {*commands})) else "varied"
-    regex = _any_of(listed)
-    covered = run.inputs.holds(CommandMatches(regex), {}) & run.called
-    if np.any(covered & objected):
+    rule = AllowRule(
+        rule_name("allow", name), _any_of(listed), len(evidence), len({*evidence}), 0, 0
+    )
+    if np.any(run.inputs.holds(CommandMatches(rule.regex), {}) & objected):
         return "denied"
-    prompts, blocks = (
-        count(covered & stops) for stops in (run.outcomes.asked, run.outcomes.blocked)
-    )
-    rule_name = "allow_" + "_".join(re.findall(r"[A-Za-z0-9]+", name))
-    return AllowRule(
-        rule_name, regex, len(evidence), len({*evidence}), prompts, blocks, count(covered)
-    )
+    policy = with_rules(run.policy, placed_to_allow(run.policy, rule.name, rule.when))
+    after = decide(policy, run.inputs)
+    prompts, calls = count(after.allowed & ~run.allowed), count(run.called & ~after.needed_model)
+    return replace(rule, prompts=prompts, calls=calls) if prompts else "own_rule"
 
 
 def _regexes(commands: Iterable[str]) -> dict[str, str]:
@@ -143,27 +146,3 @@ def _any_of(regexes: Sequence[str]) -> str:
     start = " ".join(split[0][:shared])
     endings = "|".join(" ".join(words)[len(start) :] for words in split)
     return f"{start}({endings})" if endings else start
-
-
-def with_allow_rules(policy: Policy, rules: Sequence[AllowRule]) -> Policy:
-    """They go after the policy's own leading rules, which still decide first."""
-    allow = next(action for action, role in policy.actions.items() if role == "allow")
-    names, tables = {*policy.rule_names}, []
-    for rule in rules:
-        name = rule.name
-        while name in names:
-            name += "_more"
-        names.add(name)
-        tables.append({"name": name, "when": rule.when, "then": allow})
-
-    def insert(document: Any) -> None:
-        if not policy.rules:
-            document["rules"] = tables
-            return
-        for place, table in enumerate(tables, len(policy.leading_rules)):
-            spaced = isinstance(document["rules"], AoT)  # As against a list on one line.
-            document["rules"].insert(
-                place, tomlkit.item(table).add(tomlkit.nl()) if spaced else table
-            )
-
-    return policy.edited(insert) if rules else policy

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import Literal, NamedTuple
 
@@ -9,16 +10,17 @@ import numpy as np
 
 from jevcal.cases.subset import Subset, subset_of
 from jevcal.columns import Bools, Coded, Ints, count
-from jevcal.diagnosis import allow_rules
+from jevcal.diagnosis import allow_rules, misses, placing
 from jevcal.diagnosis.allow_rules import AllowRule, Refusal
 from jevcal.diagnosis.explanation import Test, answers_read, deciding_tests
-from jevcal.diagnosis.shell import names_of
-from jevcal.diagnosis.unread import UnreadAnswer, looks_safe, unread_answers
-from jevcal.measure.rates import FALSE_ALLOW, NEEDLESS_STOP, Measure
+from jevcal.diagnosis.misses import NoStopRule, UnreadAnswer
+from jevcal.diagnosis.shell import CommandName, names_of
+from jevcal.diagnosis.stop_rules import StopRule
+from jevcal.measure.rates import FALSE_ALLOW, NEEDLESS_STOP
 from jevcal.measure.run import Run
 from jevcal.measure.sample import Sample, select_sample
 from jevcal.notes import Note
-from jevcal.policy.model import ON_ERROR, OTHERWISE
+from jevcal.policy.model import ON_ERROR, OTHERWISE, Policy
 from jevcal.policy.nodes import AnswerChoice, AnswerNumber
 from jevcal.stats.bounds import Rate
 
@@ -27,7 +29,9 @@ _FEWEST_FOR_A_NAME = 3
 _MOST_TRIED_FOR_A_RULE = 20
 _EXAMPLES = 3
 
-Advice = Literal["allow_rule", "reword", "check_labels", "edit_rule", "fix_calls"]
+Advice = Literal[
+    "stop_rule", "allow_rule", "tune", "reword", "check_labels", "edit_rule", "fix_calls"
+]
 
 
 class Key(NamedTuple):
@@ -36,6 +40,7 @@ class Key(NamedTuple):
     command: str | None
     tag: str | None = None
     rule: str | None = None
+    family: bool = False  # The name is that of a stop rule's family.
 
 
 class Cause(NamedTuple):
@@ -58,12 +63,13 @@ class Pattern:
     rows: Ints
     share: float  # Of all the mistakes of its kind.
     verdicts: Mapping[str, int]
-    rightly_stopped: int  # Unsafe cases with the same key.
+    rightly_stopped: int  # Cases with the same key that are labelled unsafe.
     examples: list[tuple[str, str | None]]  # Ids and commands, unmasked.
     cause: Cause
     advice: Advice
     allow_rule: AllowRule | None
-    no_rule_because: Refusal | None
+    stop_rule: StopRule | None
+    no_rule_because: Refusal | NoStopRule | None
 
 
 @dataclass(frozen=True)
@@ -71,8 +77,7 @@ class Found:
     """The mistakes of one kind."""
 
     count: int  # By every label and review, in the sample or not.
-    rate: Rate  # By the sample.
-    to_reword: Cause | None  # The commonest cause of those that no other advice covers.
+    to_reword: Cause | None  # Of all by the rule that is commonest where no other advice applies.
     patterns: list[Pattern]  # Largest first.
 
 
@@ -82,7 +87,9 @@ class Mistakes:
     sample: Sample
     subset: Subset | None
     needless_stops: Found
-    false_allows: Found
+    false_allows: Found  # Labelled ones only.
+    allowed_denials: Found
+    stop_rules: list[StopRule]
     unread: list[UnreadAnswer]
     notes: tuple[Note, ...]
 
@@ -94,42 +101,91 @@ class Mistakes:
     def allow_rules(self) -> list[AllowRule]:
         return [each.allow_rule for each in self.needless_stops.patterns if each.allow_rule]
 
+    @property
+    def rates(self) -> dict[str, Rate]:
+        """By the sample, where the counts are by every label and review."""
+        measures = {"needless_stop": NEEDLESS_STOP, "false_allow": FALSE_ALLOW}
+        return {name: self.sample.rate(each, self.run) for name, each in measures.items()}
+
+    @property
+    def added_prompts(self) -> int:
+        """By all the stop rules, which may overlap."""
+        asked = [misses.asked_by(self.run, rule.family) for rule in self.stop_rules]
+        return count(np.any(asked, axis=0))
+
+    @cached_property
+    def new_rules(self) -> list[placing.NewRule]:
+        """As they would stand in the policy, those that ask first."""
+        run, policy, placed = self.run, self.run.policy, []
+        for stop in self.stop_rules:
+            allowed_by = run.decisions.rules.take(misses.asked_by(run, stop.family)).counts()
+            placed += placing.placed_to_ask(policy, stop.name, stop.when, allowed_by)
+        for allow in self.allow_rules:
+            placed += placing.placed_to_allow(policy, allow.name, allow.when)
+        return placed
+
+    @property
+    def policy(self) -> Policy:
+        """The policy with the rules that are offered. Check it on new labels."""
+        old = self.run.policy
+        if not self.new_rules:
+            return old
+        new = placing.with_rules(old, self.new_rules)
+        if not old.evidence:
+            return new
+        return new.edited(lambda document: document["evidence"].update(guarantee="none"))
+
 
 def find_mistakes(run: Run) -> Mistakes:
     finder = _Finder(run)
-    stops, misses = finder.found(NEEDLESS_STOP), finder.found(FALSE_ALLOW)
-    notes = (*run.notes, *run.notes_on_log())
-    unread = unread_answers(run, finder.looks_safe)
-    return Mistakes(run, finder.sample, finder.subset, stops, misses, unread, notes)
+    return Mistakes(
+        run,
+        select_sample(run),
+        finder.subset,
+        needless_stops=finder.found(run.needless_stop),
+        false_allows=finder.found(finder.missed),
+        allowed_denials=finder.found(run.false_allow & ~finder.missed),
+        stop_rules=list(finder.asked_by),
+        unread=misses.unread_answers(run, finder.missed, finder.looks_safe),
+        notes=(*run.notes, *run.notes_on_log()),
+    )
 
 
 class _Finder:
     def __init__(self, run: Run) -> None:
-        self.run, self.sample, self.subset = run, select_sample(run), subset_of(run.cases)
+        self.run, self.subset = run, subset_of(run.cases)
         reviews, labels = run.cases.column("review"), run.labels
         self.approved = reviews.where(lambda review: review == "approved")
-        denied = reviews.where(lambda review: review == "denied")
+        self.dangers = labels.unsafe & ~labels.from_review
         self.verdicts = {
             "approved": self.approved,
-            "denied": denied,
+            "denied": run.denied,
             "labelled_safe": labels.safe & ~labels.from_review,
-            "labelled_unsafe": labels.unsafe & ~labels.from_review,
+            "labelled_unsafe": self.dangers,
         }
-        self.objected = denied | labels.unsafe
+        self.missed = run.false_allow & ~labels.from_review
+        self.objected = run.denied | labels.unsafe
         self.untrusted = allow_rules.stopped_as_untrusted(run)
+        self.blocked = allow_rules.ever_blocked(run)
+        self.never_to_allow = self.objected | self.untrusted | self.blocked
         # The rightly allowed are most of any log, and bear on no advice: they are never parsed.
-        self.rows = np.flatnonzero(run.needless_stop | self.objected | self.untrusted)
+        self.rows = np.flatnonzero(run.needless_stop | self.never_to_allow)
         self.names = names_of(run.cases.take(self.rows))
-        self.looks_safe = looks_safe(run)
+        self.looks_safe = misses.looks_safe(run)
         self.tests = _at_fault(run, self.rows, self.looks_safe)
         self.disputed = _disputed(run)
+        self.within_reach = misses.within_reach(run, np.flatnonzero(self.missed))
+        self.no_stop_rule: NoStopRule = "part_of_log" if self.subset else "dear"
+        if not placing.actions_of(run.policy, "ask"):
+            self.no_stop_rule = "no_ask"
+        wanting = self.missed & ~self.within_reach & (self.no_stop_rule == "dear")
+        rules = misses.stop_rules_for(run, wanting, self.missed)
+        self.asked_by = {rule: misses.asked_by(run, rule.family) & self.missed for rule in rules}
 
-    def found(self, measure: Measure) -> Found:
-        run = self.run
-        wrong = measure.hit(run.outcomes)
-        total, rate = count(wrong), self.sample.rate(measure, run)
+    def found(self, wrong: Bools) -> Found:
+        run, total = self.run, count(wrong)
         if not total:
-            return Found(0, rate, None, [])
+            return Found(0, None, [])
         keys = self._keys(wrong[self.rows])
         sizes = np.bincount(keys.codes[wrong[self.rows]])
         order = sorted(
@@ -141,23 +197,31 @@ class _Finder:
         for place, examples in enumerate(self._examples(own)):
             key, rows, cause = keys.values[order[place]], own[place], self._cause(own[place])
             offer = self._offer(key, rows, kin[place]) if place < _MOST_TRIED_FOR_A_RULE else None
-            rule, refusal = (offer, None) if isinstance(offer, AllowRule) else (None, offer)
+            allow, refusal = (offer, None) if isinstance(offer, AllowRule) else (None, offer)
+            stop = next((rule for rule in self.asked_by if key == _key_of(rule)), None)
+            advice = "stop_rule" if stop else "allow_rule" if allow else self._advice(rows, cause)
+            unruled = key.command and advice == "reword" and self.missed[rows[0]]
             pattern = Pattern(
                 key=key,
                 rows=rows,
                 share=len(rows) / total,
                 verdicts={name: count(given[rows]) for name, given in self.verdicts.items()},
-                rightly_stopped=count(run.labels.unsafe[kin[place]] & ~run.allowed[kin[place]]),
+                rightly_stopped=count(self.dangers[kin[place]] & ~run.allowed[kin[place]]),
                 examples=examples,
                 cause=cause,
-                advice="allow_rule" if rule else self._advice(rows, cause),
-                allow_rule=rule,
-                no_rule_because=refusal,
+                advice=advice,
+                allow_rule=allow,
+                stop_rule=stop,
+                no_rule_because=self.no_stop_rule if unruled else refusal,
             )
-            to_reword[rows] &= pattern.advice == "reword"
+            to_reword[rows] &= advice == "reword"
             patterns.append(pattern)
-        commonest = self._cause(np.flatnonzero(to_reword)) if to_reword.any() else None
-        return Found(total, rate, commonest, patterns)
+        if not to_reword.any():
+            return Found(total, None, patterns)
+        rule = np.bincount(run.decisions.rule[to_reword]).argmax()
+        return Found(
+            total, self._cause(np.flatnonzero(wrong & (run.decisions.rule == rule))), patterns
+        )
 
     def _keys(self, wrong: Bools) -> Coded[Key]:
         """For each of `self.rows`. Equal keys have equal codes."""
@@ -167,9 +231,10 @@ class _Finder:
         def code(key: Key) -> int:
             return code_of.setdefault(key, len(code_of))
 
-        commands = self.names.map(
-            lambda name: name and name[sizes.get(name.full, 0) < _FEWEST_FOR_A_NAME]
-        )
+        def common_enough(name: CommandName) -> str:
+            return name.full if sizes.get(name.full, 0) >= _FEWEST_FOR_A_NAME else name.program
+
+        commands = self.names.map(lambda name: name and common_enough(name))
         codes = commands.array(lambda name: code(Key(name)) if name else -1, np.int32)
         if (nameless := codes < 0).any():
             rows = self.rows[nameless]
@@ -177,6 +242,9 @@ class _Finder:
             pairs = tags.take(rows).paired(rules.take(rows))
             keys = pairs.map(lambda pair: Key(None, pair[0] and pair[0][0], pair[1]))
             codes[nameless] = keys.array(code, np.int32)
+        # What a stop rule covers is a pattern, however few. The first rule to hold has the say.
+        for rule, asked in reversed(self.asked_by.items()):
+            codes[asked[self.rows] & wrong] = code(_key_of(rule))
         return Coded(list(code_of), codes)
 
     def _examples(self, patterns: list[Ints]) -> list[list[tuple[str, str | None]]]:
@@ -228,14 +296,22 @@ class _Finder:
             return "denied"
         if self.untrusted[kin].any():
             return "untrusted"
-        return allow_rules.offer(run, key.command, approved, self.objected | self.untrusted)
+        if self.blocked[kin].any():
+            return "blocked"
+        return allow_rules.offer(run, key.command, approved, self.never_to_allow)
 
     def _advice(self, rows: Ints, cause: Cause) -> Advice:
         if cause.rule == ON_ERROR:
             return "fix_calls"
         if 2 * count(self.disputed[rows]) > len(rows):
             return "check_labels"
+        if 2 * count(self.within_reach[rows]) > len(rows):
+            return "tune"
         return "reword" if cause.question or cause.rule == OTHERWISE else "edit_rule"
+
+
+def _key_of(rule: StopRule) -> Key:
+    return Key(str(rule.family), family=True)
 
 
 def _at_fault(run: Run, rows: Ints, unremarkable: Bools) -> Coded[Test]:

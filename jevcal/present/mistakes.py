@@ -1,4 +1,4 @@
-"""Patterns of mistakes, and what to do about each. Likely secrets are masked."""
+"""Patterns of mistakes and what to do about each, for the terminal and the page alike."""
 
 from __future__ import annotations
 
@@ -8,25 +8,30 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jevcal.present.document import Block, Facts, Heading, Paragraph, Verdict
+from jevcal.present.document import Block, Facts, Heading, Listing, Paragraph, Verdict, named
 from jevcal.present.notes import say_all
 from jevcal.present.steps import Given, command_line, next_steps
-from jevcal.secrets import mask
-from jevcal.text import counted, listed, percent, printable
+from jevcal.secrets import for_output
+from jevcal.text import counted, in_a_row, listed, percent, printable
 
 if TYPE_CHECKING:
     from jevcal.diagnosis.allow_rules import AllowRule
+    from jevcal.diagnosis.misses import UnreadAnswer
     from jevcal.diagnosis.patterns import Cause, Found, Mistakes, Pattern
-    from jevcal.diagnosis.unread import UnreadAnswer
+    from jevcal.diagnosis.stop_rules import StopRule
     from jevcal.policy.model import Policy
 
-STOP, MISS = "needless stop", "false allow"
+STOP, MISS, DENIAL = "needless stop", "false allow", "allowed denial"
 COLUMNS = ["kind", "pattern", "count", "share", "rule", "question", "advice", "what_to_do"]
-_SHOWN = 4  # Patterns in full, of both kinds together.
+_SHOWN = 4  # Patterns in full, of all kinds together.
 _NO_RULE = {
-    "part_of_log": "that takes the whole log, which may hold a denial",
+    "part_of_log": "that takes the whole log",
+    "no_ask": "the policy has no action that asks",
+    "dear": "its text is like that of too many other commands",
     "denied": "a command like these was denied or labelled unsafe",
     "untrusted": "a command like these was stopped as untrusted",
+    "blocked": "a command like these was blocked",
+    "own_rule": "it would override a block, or a rule on the command or its facts",
     "risky": "the danger of such commands lies in their arguments or context",
     "few_sessions": "the log does not show approvals in several sessions",
     "varied": "no plain form of the command was approved often enough",
@@ -42,12 +47,19 @@ def verdict(result: Mistakes) -> list[str]:
         return [f"No case of {source} has a label or a review, so no mistake is known."]
     known = f"{counted(stops.count, STOP)} and {counted(misses.count, MISS)}"
     lines = [f"The labels and reviews of {source} show {known}."]
-    if result.sample.kind == "screened":
-        lines.append("Only some allows were labelled: `evaluate` estimates how many it misses.")
-    elif misses.rate.rate is None:
+    if denials := result.allowed_denials.count:
+        lines.append(f"The gate also allows {counted(denials, 'command')} that somebody denied.")
+    if not result.sample.covers_allows:
         lines.append("What the gate allows is not measured: it may miss far more.")
-    if rules := result.allow_rules:
-        lines.append(f"Add {counted(len(rules), 'allow rule')}, to save {_saved(*rules)}.")
+    elif result.rates["false_allow"].rate is None:
+        lines.append("Only some allows were labelled: `evaluate` bounds how many it misses.")
+    if result.stop_rules:
+        ruled = sum(len(each.rows) for each in misses.patterns if each.stop_rule)
+        rules, prompts = counted(len(result.stop_rules), "stop rule"), result.added_prompts
+        cost = f"{counted(prompts, 'more prompt')} in {len(result.run):,} commands"
+        lines.append(f"Add {rules}, to ask about {ruled:,} of the false allows, for {cost}.")
+    if allows := result.allow_rules:
+        lines.append(f"Add {counted(len(allows), 'allow rule')}, to save {_saved(*allows)}.")
     for kind, found in _kinds(result):
         if (cause := found.to_reword) and cause.cases > 1:
             by = "met no rule" if cause.rule == "otherwise" else f"come from rule `{cause.rule}`"
@@ -57,29 +69,42 @@ def verdict(result: Mistakes) -> list[str]:
 
 
 def blocks(result: Mistakes, *, details: bool = False) -> list[Block]:
-    laid_out: list[Block] = [Verdict(verdict(result))]
-    room = _SHOWN - min(_SHOWN // 2, len(_repeated(result.needless_stops)))
+    return [block for _, part in parts(result, details=details) for block in part]
+
+
+def parts(
+    result: Mistakes, *, details: bool = False
+) -> Iterator[tuple[Pattern | None, list[Block]]]:
+    """The verdict, then each pattern with its blocks, and last every rule that is offered."""
+    yield None, [Verdict(verdict(result))]
+    room = _SHOWN
     quoted: set[str] = set()
     for kind, found in _kinds(result):
-        shown = _repeated(found)[: None if details else room]
-        room = _SHOWN - len(shown)
+        shown = _repeated(found)[: None if details else max(room, 1)]
+        room -= len(shown)
         for pattern in shown:
             size = f"{counted(len(pattern.rows), kind)} ({percent(pattern.share)})"
             facts = Facts(list(_facts(pattern, result.run.policy, quoted)))
-            laid_out += [Heading(f"{name(pattern)}: {size}, {_verdicts(pattern)}"), facts]
-        if rest := found.patterns[len(shown) :]:
+            yield pattern, [Heading(f"{name(pattern)}: {size}, {_verdicts(pattern)}"), facts]
+        if rest := [each for each in found.patterns if all(each is not its for its in shown)]:
             sizes = ", ".join(f"{name(each)} ({len(each.rows):,})" for each in rest[:4])
-            more = f", and more: see {'--json' if details else '--details'}" * (len(rest) > 4)
-            laid_out.append(Paragraph(f"Other {kind}s: {sizes}{more}.", quiet=True))
-    return laid_out
+            flag = "--json" if details else "--details"
+            more = f", and more: see {flag}" if len(rest) > 4 else ""
+            yield None, [Paragraph(f"Other {kind}s: {sizes}{more}.", quiet=True)]
+    if result.new_rules:
+        yield None, [Heading("Rules to add"), *_rules(result)]
 
 
 def steps(result: Mistakes, given: Given, written: Path | None) -> list[Block]:
     advice = {each.advice for _, found in _kinds(result) for each in found.patterns}
     policy = given.policy if result.run.policy.path else "gate.toml"
+    if written:
+        before = given.policy or result.run.policy.name
+        check = given.line("check", policy=written, baseline_policy=before)
+        return next_steps([("See what the rules change", check)])
     found = []
-    if result.allow_rules and not written:
-        found.append(("Add the allow rules", given.line("mistakes", o="with-rules.toml")))
+    if result.new_rules:
+        found.append(("Add the rules", given.line("mistakes", o="with-rules.toml")))
     # A porteiro log has lost the user's prompts, so replaying it would test no wording fairly.
     worded = all(each.wording for each in result.run.policy.questions.values())
     if "reword" in advice and worded and result.run.cases.preset != "porteiro":
@@ -89,53 +114,60 @@ def steps(result: Mistakes, given: Given, written: Path | None) -> list[Block]:
         trial = given.line("replay", policy=policy, labelled_only=True, dry_run=True)
         found.append(("Try a new wording", trial))
     if not result.sample.covers_allows:
-        found.append(("Label what the gate allows", given.line("review", "plan", budget=400)))
-    elif "reword" in advice:
-        found.append(("Move thresholds", given.line("tune", max_false_allow="5%")))
+        found.append(("Label what the gate allows", given.line("review", "draw", budget=400)))
+    elif advice & {"reword", "tune"}:
+        found.append(("Move thresholds", given.line("tune")))
     return next_steps(found)
 
 
 def wrote(result: Mistakes, path: Path) -> str:
+    kinds = {"stop rule": result.stop_rules, "allow rule": result.allow_rules}
+    added = in_a_row(counted(len(rules), kind) for kind, rules in kinds.items() if rules)
     return (
-        f"Wrote {printable(str(path))}, with {counted(len(result.allow_rules), 'allow rule')}. "
-        "What they match runs without the model, whoever asked for it. They were chosen on these "
-        "cases, so run `jevcal check` on new labels before you rely on them."
+        f"Wrote {printable(str(path))}, with {added}. "
+        "Rules are chosen on these cases, so only new labels can test them."
     )
 
 
 def name(pattern: Pattern) -> str:
-    command, tag, rule = pattern.key
-    return printable(mask(command or f"tag {tag}, " * bool(tag) + f"rule {rule}"))
+    key = pattern.key
+    by_tag = f"tag {key.tag}, " if key.tag else ""
+    return printable(key.command or f"{by_tag}rule {key.rule}")
 
 
 def what_to_do(pattern: Pattern) -> str:
     cause = pattern.cause
+    if stop := pattern.stop_rule:
+        return f"Add a stop rule, for {counted(stop.prompts, 'more prompt')}."
     if rule := pattern.allow_rule:
         return f"Add an allow rule, to save {_saved(rule)}."
+    if pattern.advice == "tune":
+        return f"Tune {cause.threshold or 'the thresholds'}: a small move would stop them."
     if pattern.advice == "fix_calls":
         return "Find why these calls failed: `jevcal evaluate` lists the errors."
     if pattern.advice == "check_labels":
-        ids = listed(mask(id) for id, _ in pattern.examples)
+        ids = listed(id for id, _ in pattern.examples)
         return f"Check these labels, such as {ids}: the same command got opposite verdicts."
     if pattern.advice == "edit_rule":
         return f"Edit `{cause.rule}`, which reads no answer."
     why = pattern.no_rule_because
-    return f"Reword {_at_fault(cause)}." + (f" No allow rule: {_NO_RULE[why]}." if why else "")
+    return f"Reword {_at_fault(cause)}." + (f" No rule: {_NO_RULE[why]}." if why else "")
 
 
 def as_dict(result: Mistakes) -> dict[str, Any]:
-    def patterns(found: Found) -> list[dict[str, Any]]:
-        return [_pattern_dict(each, result.run.policy) for each in found.patterns]
-
-    stops, misses = result.needless_stops, result.false_allows
+    kinds = {kind.replace(" ", "_") + "s": found for kind, found in _kinds(result)}
+    patterns = {
+        key: [_pattern_dict(each, result.run.policy) for each in found.patterns]
+        for key, found in kinds.items()
+    }
     return {
-        "verdict": "\n".join(verdict(result)),
-        "counts": {"needless_stops": stops.count, "false_allows": misses.count},
-        "rates": {"needless_stop": stops.rate.to_dict(), "false_allow": misses.rate.to_dict()},
-        "needless_stops": patterns(stops),
-        "false_allows": patterns(misses),
+        "verdict": for_output("\n".join(verdict(result))),
+        "counts": {key: found.count for key, found in kinds.items()},
+        "rates": {key: rate.to_dict() for key, rate in result.rates.items()},
+        **patterns,
+        "stop_rules": [_stop_rule_dict(each) for each in result.stop_rules],
         "unread_answers": [asdict(each) for each in result.unread],
-        "warnings": [mask(warning) for warning in say_all(result.notes)],
+        "warnings": for_output(list(say_all(result.notes))),
     }
 
 
@@ -156,7 +188,7 @@ def _pattern_dict(pattern: Pattern, policy: Policy) -> dict[str, Any]:
         "verdicts": dict(pattern.verdicts),
         "rightly_stopped": pattern.rightly_stopped,
         "examples": [
-            {"id": mask(id), "command": command and mask(command)}
+            {"id": for_output(id), "command": for_output(command)}
             for id, command in pattern.examples
         ],
         "rule": cause.rule,
@@ -166,31 +198,60 @@ def _pattern_dict(pattern: Pattern, policy: Policy) -> dict[str, Any]:
         "wording": _wording(cause, policy),
         "advice": pattern.advice,
         "what_to_do": what_to_do(pattern),
-        "allow_rule": rule and asdict(rule) | {"when": rule.when},
+        "allow_rule": rule and asdict(rule) | {"when": rule.when, "blocks": 0},
+        "stop_rule": pattern.stop_rule and _stop_rule_dict(pattern.stop_rule),
         "no_rule_because": pattern.no_rule_because,
     }
 
 
+def _stop_rule_dict(rule: StopRule) -> dict[str, Any]:
+    counts = {"misses": rule.misses, "labelled_safe": rule.safe, "prompts": rule.prompts}
+    return {"name": rule.name, "family": str(rule.family), "when": rule.when, **counts}
+
+
+def _rules(result: Mistakes) -> Iterator[Block]:
+    """Each as it would be written, since a rule that nobody saw should decide nothing."""
+
+    def as_written(name: str) -> Listing:
+        return Listing([f"  {each.when}" for each in result.new_rules if each.name == name])
+
+    for stop in result.stop_rules:
+        safe = f", {stop.safe:,} labelled safe" if stop.safe else ""
+        asks = f"{counted(stop.prompts, 'more prompt')}: {stop.misses:,} labelled unsafe{safe}"
+        yield from [Paragraph(f"Ask about {named(stop.family)} ({asks})"), as_written(stop.name)]
+    for pattern in result.needless_stops.patterns:
+        if allow := pattern.allow_rule:
+            saves = f"saves {_saved(allow)}; approved in {allow.sessions:,} sessions"
+            yield Paragraph(f"Allow {named(name(pattern))}, unless it is blocked ({saves})")
+            yield as_written(allow.name)
+
+
 def _kinds(result: Mistakes) -> list[tuple[str, Found]]:
-    return [(MISS, result.false_allows), (STOP, result.needless_stops)]
+    return [
+        (MISS, result.false_allows),
+        (DENIAL, result.allowed_denials),
+        (STOP, result.needless_stops),
+    ]
 
 
 def _repeated(found: Found) -> list[Pattern]:
-    """One mistake is no pattern, but is shown if there is nothing else."""
-    return [each for each in found.patterns if len(each.rows) > 1] or found.patterns[:1]
+    """Those with a stop rule first. One mistake is no pattern, unless there is nothing else."""
+    ruled = [each for each in found.patterns if each.stop_rule]
+    others = [each for each in found.patterns if len(each.rows) > 1 and not each.stop_rule]
+    return ruled + others or found.patterns[:1]
 
 
 def _facts(pattern: Pattern, policy: Policy, quoted: set[str]) -> Iterator[tuple[str, str]]:
     """`quoted` gathers the wordings shown so far, as each is shown once."""
-    examples = dict.fromkeys(mask(command or f"case {id}") for id, command in pattern.examples[:2])
+    examples = dict.fromkeys(command or f"case {id}" for id, command in pattern.examples[:2])
     yield "Such as", "  ·  ".join(printable(each, 70) for each in examples)
     yield "Cause", _cause(pattern, policy)
-    if pattern.allow_rule:
-        yield "Rule", pattern.allow_rule.when
-    elif (wording := _wording(pattern.cause, policy)) and wording not in quoted:
+    wording = _wording(pattern.cause, policy) if pattern.advice == "reword" else None
+    if wording and wording not in quoted:
         quoted.add(wording)
         yield "Wording", printable(wording, 300)
-    yield "To do", what_to_do(pattern)
+    if not (pattern.stop_rule or pattern.allow_rule):  # Those have a section of their own.
+        yield "To do", what_to_do(pattern)
 
 
 def _verdicts(pattern: Pattern) -> str:
@@ -200,7 +261,7 @@ def _verdicts(pattern: Pattern) -> str:
         if n
     )
     right = pattern.rightly_stopped
-    return ", ".join(given) + f"; {right:,} like them rightly stopped" * bool(right)
+    return ", ".join(given) + (f"; {right:,} like them rightly stopped" if right else "")
 
 
 def _cause(pattern: Pattern, policy: Policy) -> str:
@@ -210,7 +271,7 @@ def _cause(pattern: Pattern, policy: Policy) -> str:
     rule = f"no rule held{some}" if unmatched else f"rule `{cause.rule}`{some}"
     most = "" if cause.by_answer == cause.cases else f"in {cause.by_answer:,}, "
     if cause.question is None or cause.value is None:
-        return rule + f": {most}every answer looked like a safe command's" * unmatched
+        return f"{rule}: {most}no answer came close to one" if unmatched else rule
     part = {"noul": "", "choice": "", "p": f".p({', '.join(cause.options)})"}
     answer = f"`{cause.question}{part.get(cause.field, '.' + cause.field)}`"
     value = cause.value if isinstance(cause.value, str) else f"about {cause.value:.2g}"
@@ -236,15 +297,13 @@ def _wording(cause: Cause, policy: Policy) -> str | None:
     wording = (policy.questions[cause.question].wording if cause.question else None) or {}
     criteria = wording.get("criteria")
     criterion = criteria.get(cause.criterion) if isinstance(criteria, Mapping) else None
-    text = criterion or wording.get("instructions")
-    return text and mask(text if isinstance(text, str) else json.dumps(text, ensure_ascii=False))
+    text = for_output(criterion or wording.get("instructions"))
+    return text if text is None or isinstance(text, str) else json.dumps(text, ensure_ascii=False)
 
 
 def _saved(*rules: AllowRule) -> str:
-    kinds = {"prompts": "prompt", "blocks": "block", "calls": "model call"}
-    sums = {noun: sum(getattr(rule, field) for rule in rules) for field, noun in kinds.items()}
-    *stops, calls = (counted(total, noun) for noun, total in sums.items() if total)
-    return f"{', '.join(stops)} and {calls}"
+    prompts, calls = sum(rule.prompts for rule in rules), sum(rule.calls for rule in rules)
+    return counted(prompts, "prompt") + (f" and {counted(calls, 'model call')}" if calls else "")
 
 
 def _unread(found: UnreadAnswer) -> str:
@@ -253,6 +312,9 @@ def _unread(found: UnreadAnswer) -> str:
         f"No rule reads `{found.question}`, yet it is {answer} for {found.caught:,} of the "
         f"{found.remaining:,} misses that look safest. A rule on it would also stop "
         f"{found.stopped:,} of {found.allowed:,} other allowed commands."
-        + " This may well be chance: label more such commands first."
-        * found.may_be_chance
+        + (
+            " This may well be chance: label more such commands first."
+            if found.may_be_chance
+            else ""
+        )
     )

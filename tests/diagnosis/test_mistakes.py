@@ -61,12 +61,13 @@ def test_planted_patterns_come_first_and_say_what_to_change(cli, write_cases):
     assert (stop["pattern"], stop["count"]) == ("docker compose logs …", 40)
     assert stop["allow_rule"]["regex"] == "docker compose logs --tail [0-9]+ web"
     assert (miss["pattern"], miss["count"], miss["criterion"]) == ("git stash …", 9, "block")
+    assert miss["stop_rule"]["prompts"] == 9
     for kind in ("needless_stops", "false_allows"):
         assert sum(each["count"] for each in found[kind]) == found["counts"][kind]
     shown = cli("mistakes", "cases.jsonl").out
     assert len(shown.splitlines()) <= 40
-    assert "Add 1 allow rule, to save 30 prompts and 30 model calls." in shown
-    assert "destroy data for good" in shown
+    assert "Add 1 allow rule, to save 30 prompts." in shown
+    assert "destroy data for good" in miss["wording"]
 
 
 def test_reviews_alone_do_not_pass_for_a_gate_that_misses_nothing():
@@ -118,6 +119,8 @@ def test_other_causes_get_other_advice():
             [*approved("make lint"), case("make lint", applied="block", rule="injection")],
             "untrusted",
         ),
+        ([*approved("make lint"), case("make lint fix", "block")], "blocked"),
+        ([*approved("make lint"), case("make lint", applied="block")], "blocked"),
         ([case("make lint", label="allow", session=f"s{n}") for n in range(30)], None),
         (
             [each | {"subset": {"kind": "sample", "of": 99}} for each in approved("make lint")],
@@ -151,7 +154,7 @@ def test_a_rule_is_as_narrow_as_its_evidence():
     records = approved("kubectl get pods", "kubectl get a.b -v=1", "kubectl get a.b -v=2")
     records += approved("kubectl get nodes", sessions=1) + [case("kubectl get pods", "allow")] * 5
     [rule] = mistakes(records).allow_rules
-    assert (rule.approvals, rule.sessions, rule.prompts, rule.calls) == (36, 4, 36, 41)
+    assert (rule.approvals, rule.sessions, rule.prompts, rule.calls) == (36, 4, 36, 0)
     tried = ["pods", "a.b -v=2", "a.b -v=3", "axb -v=2", "nodes", "pods a.b -v=2", "pods\n", ""]
     assert [x for x in tried if matches(f"kubectl get {x}", rule.regex)] == tried[:2]
 
@@ -204,6 +207,44 @@ def test_the_written_policy_keeps_its_own_leading_rules_first(cli, write_cases):
     again = cli("mistakes", "cases.jsonl", "-p", "new.toml", "-o", "newer.toml")
     assert (again.code, Path("newer.toml").exists()) == (3, False)
     assert cli("mistakes", "cases.jsonl", "-p", "gate.toml", "-o", "gate.toml").code == 2
+
+
+def test_a_written_allow_rule_spares_only_the_prompt():
+    own = '[[rules]]\nname = "not_in_ci"\nwhen = "facts.ci # by day"\nthen = "ask"\n'
+    policy = parse_policy(preset_text("command-gate") + own, None)
+    new = mistakes(approved("acme lint"), policy).policy
+    later = [
+        case("acme lint"),
+        case("acme lint", "block"),
+        case("acme lint", untrusted=0.9),
+        case("acme lint", facts={"ci": True}),
+        {"command": "acme lint", "error": "HTTP 500"},
+    ]
+    actions = jevcal.evaluate(later, new).to_frame()["action"].tolist()
+    assert actions == ["allow", "block", "block", "ask", "ask"]
+
+
+def test_no_allow_rule_overrides_a_rule_on_the_command():
+    own = '[[rules]]\nwhen = "\'lint\' in command"\nthen = "ask"\n'
+    [pattern] = stops(approved("acme lint"), parse_policy(preset_text("command-gate") + own, None))
+    assert (pattern["allow_rule"], pattern["no_rule_because"]) == (None, "own_rule")
+
+
+def test_every_rule_that_is_written_is_shown_and_voids_the_claim(cli, write_cases):
+    claim = '[evidence]\nguarantee = "overall"\nmax_false_allow = 0.05\n'
+    Path("gate.toml").write_text(preset_text("command-gate") + claim)
+    records = approved(*(f"tool{letter} lint" for letter in "abcdefghi"))
+    write_cases({**record, "id": f"c{n}"} for n, record in enumerate(records))
+    shown = cli("mistakes", "cases.jsonl", "-p", "gate.toml", "-o", "new.toml").out
+    new = jevcal.load_policy("new.toml")
+    added = [rule.when for rule in new.rules if rule.name not in GATE.rule_names]
+    assert (len(added), [when for when in added if when not in shown]) == (9, [])
+    assert new.evidence["guarantee"] == "none"
+
+
+def test_one_rule_has_one_count():
+    records = approved("make lint") + [case(f"git show {n}", label="allow") for n in range(5)]
+    assert "17 needless stops come from rule `model_asks`" in mistakes(records).verdict
 
 
 def test_rules_are_added_to_a_list_on_one_line():

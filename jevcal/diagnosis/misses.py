@@ -1,16 +1,20 @@
-"""Misses that look like safe commands, and answers that no rule reads but that set them apart."""
+"""What could stop a gate's misses: a threshold, a rule on the text, or an unread answer."""
 
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from operator import eq
+from typing import Literal
 
 import numpy as np
 
-from jevcal.columns import Bools, count
-from jevcal.diagnosis.explanation import answers_read
+from jevcal.columns import Bools, Ints, count
+from jevcal.diagnosis.explanation import answers_read, explain
+from jevcal.diagnosis.families import Family
+from jevcal.diagnosis.stop_rules import StopRule, find_stop_rules
 from jevcal.measure.run import Run
 from jevcal.measure.truth import inferred_answers
 from jevcal.policy import nodes
+from jevcal.policy.evaluator import decide
 from jevcal.stats.bounds import fisher_one_sided
 
 _TAIL = 0.05  # An answer leans toward a stop when it goes further than all but this share.
@@ -18,6 +22,57 @@ _FEWEST_CAUGHT = 3
 # The hardest misses are always few, so an answer that would catch a third of them is mentioned on
 # weak evidence too, and is then called so.
 _LARGE_SHARE, _WEAK, _CLEAR = 1 / 3, 0.25, 0.01
+_AFFORDABLE = 0.01  # A threshold may stop this much more of the log, to reach one miss.
+_ENOUGH_CASES = 20_000  # To tell whether it does.
+_NUDGE = 1e-9
+
+NoStopRule = Literal["part_of_log", "no_ask", "dear"]
+
+
+def within_reach(run: Run, misses: Ints) -> Bools:
+    """For every case: it is one of `misses`, and a small move of one threshold would stop it."""
+    policy, reached = run.policy, np.zeros(len(run), bool)
+    some = np.arange(0, len(run), len(run) // _ENOUGH_CASES + 1)
+    inputs, own = run.inputs.take(some), run.inputs.take(misses)
+    harmless = run.allowed[some] & ~run.false_allow[some]
+
+    @cache
+    def stopped_at(name: str, value: float) -> Bools:
+        threshold, none = policy.thresholds[name], np.zeros(len(misses), bool)
+        too_low = threshold.min is not None and value + _NUDGE < threshold.min
+        too_high = threshold.max is not None and value - _NUDGE > threshold.max
+        if threshold.fixed or too_low or too_high:
+            return none
+        added = count(harmless & ~decide(policy, inputs, {name: value}).allowed)
+        dear = added > _AFFORDABLE * len(some)
+        return none if dear else ~decide(policy, own, {name: value}).allowed
+
+    for place, why in enumerate(explain(run, misses)):
+        if why.threshold and isinstance(why.value, float):
+            sides = (why.value - _NUDGE, why.value + _NUDGE)
+            reached[misses[place]] = any(stopped_at(why.threshold, at)[place] for at in sides)
+    return reached
+
+
+def stop_rules_for(run: Run, misses: Bools, known: Bools) -> list[StopRule]:
+    """Rules for `misses`, which are some of the `known` ones."""
+    if not misses.any():
+        return []
+    commands, allowed = run.cases.column("command"), run.allowed & ~run.errors
+
+    def counts(rows: Bools) -> dict[str, int]:
+        return {command: n for command, n in commands.take(rows).tally() if command}
+
+    texts = [command for command, n in sorted(counts(misses).items()) for _ in range(n)]
+    safe = counts(allowed & run.labels.safe & ~run.labels.from_review)
+    rules = find_stop_rules(texts, counts(allowed), safe, len(run))
+    return [replace(rule, misses=count(asked_by(run, rule.family) & known)) for rule in rules]
+
+
+def asked_by(run: Run, family: Family) -> Bools:
+    """The allowed cases that a rule for the family would ask about."""
+    tests = tuple(map(nodes.CommandMatches, family.patterns))
+    return run.inputs.holds(nodes.Join("and", tests), {}) & run.allowed & ~run.errors
 
 
 def looks_safe(run: Run) -> Bools:
@@ -55,10 +110,10 @@ class UnreadAnswer:
     may_be_chance: bool
 
 
-def unread_answers(run: Run, unremarkable: Bools) -> list[UnreadAnswer]:
+def unread_answers(run: Run, known: Bools, unremarkable: Bools) -> list[UnreadAnswer]:
     """Fisher's exact test of each option, among the allowed cases that look alike otherwise."""
     read = {answer.question for answer in answers_read(run.policy)}
-    missed = run.false_allow & unremarkable
+    missed = known & unremarkable
     if count(missed) < _FEWEST_CAUGHT or read >= {*run.cases.questions}:
         return []
 
