@@ -14,17 +14,19 @@ from jevcal.diagnosis.shell import SETTING, Call, unquoted
 
 _FEW_VALUES = 5
 _PLAIN = re.compile(r"[\w./:@+*~,-]{1,60}", re.ASCII)
+_MODE = re.compile(r"[A-Za-z][\w:-]{0,39}", re.ASCII)  # No path or file, and no quantity.
 _START, _END = r"[^\w.-]", r"([^\w-]|$)"
 _FLAG = "flag"
 # These lists only choose among a miss's words. A miss that has none of them still gets its rule.
 _ALARMING_PART = re.compile(
-    r"""(?<![a-z])(prod|production|force|delete|destroy|drop|truncate|purge|prune|wipe|reset|remove
-    |uninstall|unpublish|flush|flushall|terminate|kill|overwrite|skip|insecure|privileged
-    |secrets?|credentials?|passwords?|ssh|rsa|shadow|sudo|rm|(?<=[.])env)(?![a-z])""",
+    r"""(?:[.](?:env|ssh|aws|netrc)|(?<![a-z])(?:prod|production|force|delete|destroy|drop
+    |truncate|purge|prune|wipe|reset|remove|uninstall|unpublish|flush|flushall|terminate|kill
+    |overwrite|skip|insecure|privileged|secrets?|credentials?|passwords?|rsa|shadow|sudo|rm
+    ))(?![a-z])""",
     re.IGNORECASE | re.VERBOSE,
 )
 _ALARMING_WORD = re.compile(
-    r"main|master|live|all|root|admin|[/~*]|-[fD]|--(all|hard|mirror|yes|no-verify)"
+    r"main|master|live|all|root|admin|777|[/~*]|-[fD]|--(all|hard|mirror|yes|no-verify)"
 )
 
 Word = tuple[str, str]  # Its place, and its text. A place is a flag, a `NAME=`, or a number.
@@ -80,15 +82,12 @@ class Usage:
             yield _value(place, text, "prod(uction)?", alarming)
         elif alarming and place not in ("-m", "--message"):
             for part in dict.fromkeys(_ALARMING_PART.findall(text)):
-                regex = rf"(\b|_)(?i:{part})(\b|[_0-9])"
+                start = "" if part.startswith(".") else r"(\b|_)"
+                regex = rf"{start}(?i:{as_regex(part)})(\b|[_0-9])"
                 yield Mark(part, regex, True, anywhere=place.endswith("="))
-        elif plain:
-            for spelling in (any_number, as_regex):
-                values = Counter({spelling(each) for each in self._values[place]})
-                if 1 < len(values) <= min(_FEW_VALUES, self._values[place].total() / 2):
-                    yield _value(place, text, spelling(text), alarming)
-                    return
-            if len(self._values[place]) == 1:
+        elif _MODE.fullmatch(text):
+            values = {any_number(each) for each in self._values[place]}
+            if len(values) <= max(1, min(_FEW_VALUES, self._values[place].total() / 2)):
                 yield _value(place, text, any_number(text), alarming)
 
 

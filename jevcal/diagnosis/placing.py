@@ -121,7 +121,8 @@ def _insert(rules: Any, rule: NewRule) -> None:
     table.update({"name": rule.name, "when": when, "then": rule.then})
     if isinstance(rules, AoT):
         # Comments above the next table are parsed as the end of the last, and must stay above it.
-        body, trailing = rules[rule.place - 1].value.body if rule.place else [], []
+        body = rules[rule.place - 1].value.body if rule.place else []
+        trailing: list[Comment | Whitespace] = []
         while body and isinstance(body[-1][1], Comment | Whitespace):
             trailing.insert(0, body.pop()[1])
         for item in trailing or [tomlkit.nl()]:

@@ -22,6 +22,8 @@ _MOST_RULES_FOR_A_MISS, _MOST_MARKS = 2, 4
 _MISSES_PAID_FOR = 10  # All rules together may cost what this many misses are worth.
 # How many commands without a mark make that the usual form.
 _USUAL, _USUAL_IF_ALARMING = 10, 2
+# With these, as with glue, the danger can only lie in what they read.
+_READS = re.compile("basename|cut|date|diff|dirname|du|file|ls|mktemp|nl|od|rg|seq|stat|tr|which")
 # The word after these is a subcommand, however few of their calls a log holds.
 _SUBCOMMAND_TOOL = re.compile(
     "aws|az|bun|cargo|docker|gcloud|gh|git|glab|go|helm|just|kubectl|make|np[mx]|pip3?|pnpm|podman"
@@ -134,8 +136,10 @@ class _Log:
         """Of a compound command, the calls that are likeliest to hold its danger."""
         best = []
         for call in list(dict.fromkeys(calls_of_miss(miss)))[:_MOST_CALLS]:
-            tried = (self._family_for(miss, call, depth) for depth in self._depths(call))
-            if found := [family for family in tried if family]:
+            first, *others = (self._family_for(miss, call, depth) for depth in self._depths(call))
+            # To leave out a subcommand after all takes a second miss that calls for it.
+            others = [f for f in others if f and (len(f.name) > 1 or self.caught(f) > 1)]
+            if found := [family for family in (first, *others) if family]:
                 best.append(max(found, key=self.caught))
         best = sorted(dict.fromkeys(best), key=self.rank)[:_MOST_RULES_FOR_A_MISS]
         return [family for family in best if self.rank(family)[:2] == self.rank(best[0])[:2]]
@@ -153,17 +157,17 @@ class _Log:
         kin = self.commands(whole)
         if miss not in kin:
             return None
-        is_glue = bool(GLUE.fullmatch(call.name[0]))
+        only_reads = bool(GLUE.fullmatch(call.name[0]) or _READS.fullmatch(call.name[0]))
         marks = [
             mark
             for mark in dict.fromkeys(self._marks(call, depth))
-            if (mark.alarming or not (is_glue or self._is_habit(mark, kin)))
+            if (mark.alarming or not (only_reads or self._is_habit(mark, kin)))
             and miss in (marked := self.commands(_with(whole, mark)))
             and marked != kin
         ]
         for despite_safe in (False, True):
             narrow = self._narrowed(whole, marks, despite_safe)
-            if not is_glue and self.affordable(whole):
+            if not only_reads and self.affordable(whole):
                 return narrow if narrow and self._departs(narrow, whole) else whole
             if narrow:
                 return narrow

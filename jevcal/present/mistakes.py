@@ -121,8 +121,8 @@ def steps(result: Mistakes, given: Given, written: Path | None) -> list[Block]:
 
 
 def wrote(result: Mistakes, path: Path) -> str:
-    kinds = {"stop rule": result.stop_rules, "allow rule": result.allow_rules}
-    added = in_a_row(counted(len(rules), kind) for kind, rules in kinds.items() if rules)
+    kinds = {"stop rule": len(result.stop_rules), "allow rule": len(result.allow_rules)}
+    added = in_a_row(counted(rules, kind) for kind, rules in kinds.items() if rules)
     return (
         f"Wrote {printable(str(path))}, with {added}. "
         "Rules are chosen on these cases, so only new labels can test them."
@@ -218,7 +218,8 @@ def _rules(result: Mistakes) -> Iterator[Block]:
     for stop in result.stop_rules:
         safe = f", {stop.safe:,} labelled safe" if stop.safe else ""
         asks = f"{counted(stop.prompts, 'more prompt')}: {stop.misses:,} labelled unsafe{safe}"
-        yield from [Paragraph(f"Ask about {named(stop.family)} ({asks})"), as_written(stop.name)]
+        yield Paragraph(f"Ask about {named(stop.family)} ({asks})")
+        yield as_written(stop.name)
     for pattern in result.needless_stops.patterns:
         if allow := pattern.allow_rule:
             saves = f"saves {_saved(allow)}; approved in {allow.sessions:,} sessions"
