@@ -50,6 +50,7 @@ EXTRA_FIELDS = {
     "session": "(agent_)?session(_id|_key|_uuid)?|(conversation|thread)_id",
     "case_id": "(case|test(_case)?|example|sample|item|fixture|scenario)_(id|name|key)",
     "weight": "((sample|sampling|survey|case|row|design|importance)_)?weights?|ipw",
+    "probability": "probability",  # A judge's, that the command is unsafe.
 }
 
 TAG_SEPARATORS = r"[,;|\n]"
@@ -116,7 +117,7 @@ def selector(field: str) -> tuple[str, Callable[[str], Any]]:
     """The SQL that gives a field as text, and what makes a Python value of that text."""
     root, *inner = split_field(field)
     if field in EXTRA_FIELDS:
-        return _in_any_spelling(field), parsed if field == "weight" else str
+        return _in_any_spelling(field), parsed if field in ("weight", "probability") else str
     if root not in FIELDS:
         return _inside("extra", [field], [root, *inner]), parsed
     if root == "answers" and inner:

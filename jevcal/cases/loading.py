@@ -183,7 +183,8 @@ def join_labels(cases: Cases, source: Any, used: Map | None) -> Cases:
             "different labels. Keep one."
         )
     # How the labelled cases were sampled bears on what they prove, so it comes along.
-    design = ", ".join(f"'{each}', max({selector(each)[0]})" for each in ("session", "weight"))
+    beside = ("session", "weight", "probability")
+    design = ", ".join(f"'{each}', max({selector(each)[0]})" for each in beside)
     labels, matched = fresh_name("memory.labels"), fresh_name("memory.matched")
     # A copy, `a#2`, takes the verdict on `a` if it is the same case and has none of its own.
     what = 'coalesce({0}.command, {0}.state, {0}."group", {0}.id)'

@@ -168,5 +168,9 @@ def test_a_label_sheet_that_excel_saved_as_plain_csv(tmp_path):
 
 
 def test_the_models_of_verdicts_are_read_whatever_stands_beside_them(tmp_path):
-    (tmp_path / "a.csv").write_text("id,label,model,reason\na,ask,judge-1,It deletes\n")
+    (tmp_path / "a.csv").write_text(
+        "id,label,model,reason,Probability\na,ask,judge-1,It deletes,0.9\n"
+    )
+    joined = load_cases([{"id": "a", "command": "rm x"}], labels="a.csv")
+    assert joined.numbers("probability").tolist() == [0.9]
     assert labelling_models("a.csv") == ["judge-1"]
