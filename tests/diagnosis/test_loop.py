@@ -41,7 +41,7 @@ def test_the_loop_ends_in_a_better_gate(cli, server, write_cases):  # noqa: F811
     assert cli("import", "later.jsonl").code == 0
     assert "docker compose logs …: 200 needless" in cli("mistakes", "log.jsonl").out
 
-    loop = PAGE.read_text().partition("## Allow rules")[0]
+    loop = PAGE.read_text().partition("## Stop rules")[0]
     for line in re.findall(r"(?m)^\$ jevcal (.*)", loop):
         done = cli(*shlex.split(line))
         assert done.code == 0, line + done.out + done.err
