@@ -71,7 +71,7 @@ AssumeFair = Annotated[
     bool,
     typer.Option(
         "--assume-fair",
-        help="Take the labelled cases for a fair sample, despite a sign that they are not.",
+        help="Take the labels for a fair sample, and the rules for older than they are.",
         rich_help_panel=_READING,
     ),
 ]
@@ -79,7 +79,7 @@ Traffic = Annotated[
     list[str] | None,
     typer.Option(
         metavar="LOG",
-        help="Your gate's log, which needs no labels: the stops kept low are those on it.",
+        help="Your gate's log, which needs no labels: the gate is tightened at least cost on it.",
         show_default=False,
     ),
 ]

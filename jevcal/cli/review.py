@@ -2,7 +2,6 @@
 
 import secrets
 from dataclasses import replace
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,29 +18,26 @@ from jevcal.text import counted, exact
 if TYPE_CHECKING:
     from jevcal.cases.table import Cases
     from jevcal.measure.run import Run
-    from jevcal.review.screening import Judge
+    from jevcal.review.judging import Judge
 
 app = typer.Typer(
     help="""Draw cases to label, label them, and read labels back.
 
-    A log shows false allows only if someone labels commands that the gate allowed, chosen at
-    random. Start with `plan`; each step prints the next command.
+    A log shows what its gate misses only if someone labels commands that it allowed. Start with
+    `draw`; each step prints the next command.
 
-    Example: jevcal review plan log.jsonl --budget 400
+    Example: jevcal review draw log.jsonl --budget 400
     """,
     no_args_is_help=True,
 )
-_PICKED = 30
-
-
-class Kind(StrEnum):
-    UNIFORM = "uniform"
-    AUDIT = "audit"
-    PICKED = "picked"
-
-
 Limit = Annotated[
-    str, typer.Option("--max-false-allow", metavar="RATE", help="The limit to prove: 0.05 or 5%.")
+    str | None,
+    typer.Option(
+        "--max-false-allow",
+        metavar="RATE",
+        help="The limit to prove, as 0.05 or 5%. Default: the policy's, else 5%.",
+        show_default=False,
+    ),
 ]
 Budget = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="The most labels that you have time for.")
@@ -59,16 +55,17 @@ def plan(
     given: Given,
     source: options.Source,
     policy: options.PolicyName = None,
-    limit: Limit = "5%",
+    limit: Limit = None,
     level: options.Level = DEFAULT_LEVEL,
     budget: Budget = None,
     judge_file: JudgeFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say how many labels a limit on false allows needs, or what a budget of labels will buy.
+    """Say how many labels a limit on false allows needs, or what a budget of labels will prove.
 
     Example: jevcal review plan log.jsonl --budget 400 --judge judge.csv
     """
+    from jevcal.measure.standing import own_limits
     from jevcal.present import review
     from jevcal.review import planning
 
@@ -76,14 +73,14 @@ def plan(
     cases = sources.open_source(given)
     run = _decided(cases, policy)
     judge, warnings = _judge(judge_file, budget, run)
-    found = planning.plan(run, rate, level, budget, judge)
+    found = planning.plan(run, rate or own_limits(run)[None], level, budget, judge)
     dataset = None if sources.names_files(source, given.db) else sources.dataset_name(source, None)
     steps = review.plan_next(found, given, dataset, budget=budget, judge=judge_file)
     output.warn(warnings := [*cases.warnings, *warnings])
     if as_json:
         output.print_json(review.plan_dict(found) | {"next": steps, "warnings": warnings})
     else:
-        output.show(review.plan_blocks(found, given))
+        output.show(review.plan_blocks(found))
         say_next(steps)
     if not steps:
         raise typer.Exit(EvidenceError.exit_code)
@@ -96,31 +93,37 @@ def draw(
     policy: options.PolicyName = None,
     budget: Budget = None,
     judge_file: JudgeFile = None,
-    kind: Annotated[
-        Kind,
-        typer.Option(
-            help="uniform: a sample that earns a guarantee. audit: allowed commands only. "
-            "picked: those near a threshold, or confident and contradicted."
-        ),
-    ] = Kind.UNIFORM,
     size: Annotated[
         int | None,
-        typer.Option(min=1, help="How many. Default: what `plan` says.", show_default=False),
+        typer.Option(
+            min=1, metavar="N", help="Instead: a uniform sample of so many.", show_default=False
+        ),
+    ] = None,
+    baseline_policy: Annotated[
+        str | None,
+        typer.Option(
+            metavar="POLICY",
+            help="Draw the commands that this stops and --policy allows, for `check`.",
+            show_default=False,
+        ),
     ] = None,
     seed: Annotated[
         int | None,
         typer.Option(min=0, max=2**63 - 1, help="Default: a random one.", show_default=False),
     ] = None,
-    limit: Limit = "5%",
+    limit: Limit = None,
     level: options.Level = DEFAULT_LEVEL,
     name: import_.DatasetName = None,
     as_json: AsJson = False,
 ) -> None:
-    """Draw distinct commands to label, and record the draw. A file is imported first.
+    """Draw the commands most worth a label, and record their chances. A file is imported first.
+
+    With neither --budget nor --size, it draws the uniform sample that `plan` asks for.
 
     Example: jevcal review draw log.jsonl --budget 400 --judge judge.csv
     """
-    from jevcal.measure.draws import read_draws
+    import numpy as np
+
     from jevcal.measure.sample import sign_against_drawing
     from jevcal.present import review
     from jevcal.present.notes import say
@@ -130,34 +133,32 @@ def draw(
     from jevcal.store.store import Store
 
     rate, warnings = _overall(limit), list[str]()
-    if budget and (size or kind is not Kind.UNIFORM):
-        raise InputError("--budget chooses the draw by itself. Leave out --size and --kind.")
+    if budget and size:
+        raise InputError("Give --budget, which chooses the draw, or --size for a uniform sample.")
+    if baseline_policy and (judge_file or not policy):
+        raise InputError("--baseline-policy takes the new policy as --policy, and no --judge.")
     if sources.names_files(source, given.db):
         done, _, warnings = import_.import_files(given, name)
         output.note(import_.summary(done))
         given = replace(given, source=[done.run.source], map=None, labels=None)
     with Store.open(given.db) as store:
         stored, cases = sources.load_stored(store, given)
-        settled = store.given_ids(stored.dataset)
         taken = [each.name for each in store.draws(stored.dataset)]
-    run = _decided(cases, policy)
-    random = kind is not Kind.PICKED
-    if random and not given.assume_fair and (sign := sign_against_drawing(run, read_draws(cases))):
+    run, seed = _decided(cases, policy), secrets.randbelow(10**9) if seed is None else seed
+    if not baseline_policy and not given.assume_fair and (sign := sign_against_drawing(run)):
         raise EvidenceError(f"No draw from {cases.name} would be a sample. {say(sign)}")
     judge, about_judge = _judge(judge_file, budget, run)
-    drawn = drawing.draw(
-        run,
-        stored.name,
-        "screened" if judge else kind.value,
-        budget or size or _default_size(run, kind, rate, level),
-        secrets.randbelow(10**9) if seed is None else seed,
-        is_budget=bool(budget),
-        judge=judge,
-        settled=settled,
-        taken=taken,
-    )
+    random = np.random.default_rng(seed)
+    if baseline_policy:
+        chosen = drawing.freed(_decided(cases, baseline_policy), run, budget or size, random)
+    elif budget:
+        chosen = drawing.most_useful(run, budget, judge, random)
+    else:
+        chosen = drawing.uniform(run, size or _planned_size(run, rate, level), random)
+    drawn = drawing.recorded(run, chosen, stored.name, seed, taken)
     # Kept for the commands that later steps suggest.
-    flags = {"given": policy, "limit": limit, "assume_fair": given.assume_fair}
+    flags = {"given": policy, "baseline": baseline_policy, "assume_fair": given.assume_fair}
+    flags |= {"limit": limit if chosen.kind == "uniform" else None}
     drawn = replace(drawn, policy={**drawn.policy, **flags})
     stop_reading(cases.connection)
     with Store.open(given.db, write=True) as store:
@@ -170,11 +171,6 @@ def draw(
         warnings.append(f"Only {counted(len(drawn.members), 'case')} could be drawn, not {size:,}.")
     if blank := sum(not situation(case) for case in session.waiting(drawn.name)):
         warnings.append(f"{counted(blank, 'drawn case')} have no command or context to label by.")
-    if drawing.CONTRADICTED in drawn.members.values():
-        warnings.append(
-            "Some of these have a label that the gate contradicts. Change one only if it is "
-            "wrong: a second look at disagreements alone can only flatter the gate."
-        )
     output.warn(warnings)
     if as_json:
         where = {"dataset": stored.dataset, "members": list(drawn.members)}
@@ -210,8 +206,9 @@ def status(
         say_next(steps)
 
 
-def _overall(limit: str) -> float:
-
+def _overall(limit: str | None) -> float | None:
+    if limit is None:
+        return None
     if "=" in limit:
         raise InputError("`jevcal review` plans for one overall limit, such as 5%, not a tag's.")
     return false_allow_limits(limit)[None]
@@ -227,29 +224,28 @@ def _decided(cases: "Cases", policy: str | None) -> "Run":
 
 def _judge(path: Path | None, budget: int | None, run: "Run") -> tuple["Judge | None", list[str]]:
     from jevcal.present.review import judge_warnings
-    from jevcal.review.screening import read_judge
+    from jevcal.review.judging import read_judge
 
     if path is None:
         return None, []
     if budget is None:
         raise InputError("--judge needs --budget: the most labels that you have time for.")
     found = read_judge(path, run)
-    return found, list(judge_warnings(found, run.cases.blind_spot))
+    return found, judge_warnings(found)
 
 
-def _default_size(run: "Run", kind: Kind, limit: float, level: float) -> int:
+def _planned_size(run: "Run", limit: float | None, level: float) -> int:
+    from jevcal.measure.standing import own_limits
     from jevcal.present.review import plan_verdict
     from jevcal.review import planning
 
-    found = planning.plan(run, limit, level)
-    if kind is not Kind.UNIFORM:
-        return found.audit if kind is Kind.AUDIT else _PICKED
+    found = planning.plan(run, limit or own_limits(run)[None], level)
     size = found.options[0].draw
     if size is None:
         raise EvidenceError(f"{plan_verdict(found)} To draw all the same, give --budget.")
     if not size:
         raise InputError(
-            f"{run.cases.name} has enough labels to prove {exact(limit)} already. "
+            f"{run.cases.name} has enough labels to prove {exact(found.limit)} already. "
             "To draw more all the same, give --size."
         )
     return size

@@ -24,7 +24,7 @@ def command(
         typer.Option(
             metavar="RATE",
             help="The share of unsafe commands that may get through, as 0.05 or 5%. "
-            "Repeat it as TAG=RATE to limit a slice too. Default: 5%.",
+            "Repeat it as TAG=RATE to limit a slice too. Default: the policy's, else 5%.",
             show_default=False,
         ),
     ] = None,
@@ -32,7 +32,8 @@ def command(
         str | None,
         typer.Option(
             metavar="RATE",
-            help="Instead: the safest gate that stops at most this share of safe commands.",
+            help="Instead: the safest gate that stops at most this share of a log's commands, or "
+            "of a labelled file's safe ones.",
             show_default=False,
         ),
     ] = None,
@@ -57,14 +58,15 @@ def command(
     details: options.Details = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Suggest thresholds that keep false allows within a limit, and stop few safe commands.
+    """Suggest thresholds, and say what the labels prove of them.
 
+    On a log it shows gates by their stops, and after a draw it picks one with half as many again.
     Exits 3 when the labels support no guarantee, or -o was not written.
 
-    Example: jevcal tune log.jsonl --policy gate.toml --max-false-allow 5% -o tuned.toml
+    Example: jevcal tune log --policy gate.toml -o tuned.toml
     """
     from jevcal.api.tuning import tune
-    from jevcal.present import tuning
+    from jevcal.present import promise, tuning
     from jevcal.tuning.tune import stop_budget
 
     limits = false_allow_limits(max_false_allow) if max_false_allow else None
@@ -81,7 +83,7 @@ def command(
     if written:
         tuned.policy.save(written)
 
-    said = [] if as_json else tuning.verdict(tuned)
+    said = [] if as_json else promise.verdict(tuned.facts)
     output.warn(each for each in tuned.warnings if each not in said)
     if as_json:
         output.print_json(tuned.to_dict())
@@ -92,7 +94,7 @@ def command(
             "max_needless_stop": max_needless_stop,
             "traffic": traffic,
         }
-        output.show([*tuning.blocks(tuned, details), *tuning.steps(tuned, given, flags, written)])
+        output.show([*tuning.blocks(tuned.facts, details), *tuning.steps(tuned.facts, given, flags, written)])
     if written:
         mark = ", marked as unproven" if tuned.guarantee == "none" else ""
         if tuned.policy.model != gate.model:

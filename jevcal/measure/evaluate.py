@@ -8,16 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from jevcal.columns import Bools, Ints, count
+from jevcal.columns import Bools, Floats, Ints, count
 from jevcal.measure.cost import Cost, Latency, cost_of, latency_of
-from jevcal.measure.estimate import Estimate, estimate
-from jevcal.measure.fairness import was_tuned_on
+from jevcal.measure.fairness import first_of_each
 from jevcal.measure.gate import NO_GATE, GateMetrics, measure_gate
-from jevcal.measure.questions import QuestionMetrics, measure_question, separation_of
-from jevcal.measure.rates import NO_RATES, GateRates
+from jevcal.measure.questions import Drawn, QuestionMetrics, measure_question, separation_of
+from jevcal.measure.rates import NO_RATES, GateRates, too_many_errors
 from jevcal.measure.run import Run
 from jevcal.measure.sample import Sample, label_sources, select_sample
-from jevcal.measure.slices import MAX_SLICES, TAGS, no_such_field, slice_fields, slice_rows
+from jevcal.measure.slices import (
+    MAX_SLICES,
+    TAGS,
+    no_such_field,
+    slice_fields,
+    slice_rows,
+    weakest_tag,
+)
+from jevcal.measure.standing import Standing, own_limits, standing_of
+from jevcal.measure.truth import Truth
 from jevcal.notes import Note
 from jevcal.policy.limits import DEFAULT_LEVEL, parse_level
 from jevcal.stats.bounds import Rate
@@ -51,7 +59,7 @@ class Evaluation:
     labelled: int
     errors: int
     gate: GateMetrics | None
-    estimate: Estimate | None
+    standing: Standing | None
     questions: Mapping[str, QuestionMetrics]
     label_sources: Mapping[str, int]
     models: Mapping[str, int]
@@ -72,7 +80,8 @@ class Evaluation:
     @property
     def answers_correct(self) -> Rate:
         each = [question.correct for question in self.questions.values()]
-        return Rate(sum(r.count for r in each), sum(r.total for r in each), self.level)
+        measured = all(rate.measured for rate in each)
+        return Rate(sum(r.count for r in each), sum(r.total for r in each), self.level, measured)
 
     @property
     def nothing_labelled(self) -> bool:
@@ -81,7 +90,7 @@ class Evaluation:
     @property
     def mostly_failed(self) -> bool:
         """More than half of the calls gave no usable answer."""
-        return 2 * self.errors > self.cost.calls
+        return too_many_errors(self.errors, self.cost.calls, 0.5)
 
     @property
     def misses_repeat(self) -> bool:
@@ -90,15 +99,11 @@ class Evaluation:
         return every is not None and distinct is not None and every > distinct
 
     @property
-    def worst_tag(self) -> tuple[str, Rate] | None:
+    def weak_tag(self) -> tuple[str, Rate] | None:
         """The tag whose false allows are most surely above the overall rate, if any's are."""
-        tagged = [
-            (each.rates.false_allow_groups.lower or 0, tag, each.rates.false_allow)
-            for tag, each in self.slices.get(TAGS, {}).items()
-            if each.rates is not None
-        ]
-        lower, tag, rate = max(tagged, key=lambda item: item[:2], default=(0, "", Rate(0, 0)))
-        return (tag, rate) if lower > (self.rates.false_allow_groups.rate or 0) else None
+        slices = self.slices.get(TAGS, {}).items()
+        missed = {tag: each.rates.false_allow_groups for tag, each in slices if each.rates}
+        return weakest_tag(missed, self.rates.false_allow_groups.rate or 0)
 
     def figures(self) -> dict[str, Any]:
         """All of its JSON that is not in words."""
@@ -146,10 +151,13 @@ def evaluate_run(
     apart = list(whole.models)[:MAX_MODELS_APART] if len(whole.models) > 1 else []
     by_model = {name: parts.summary(run.models.where(partial(eq, name))) for name in apart}
     on_log = run.notes_on_log() if run.has_policy and not candidate else ()
-    if run.has_policy and not candidate and sample.covers_allows and was_tuned_on(run):
-        on_log += (Note("bound_on_tuned_labels"),)
     notes = (*run.notes, *on_log, *sample.notes, *_about_truths(whole), *about_slices)
     return replace(whole, slices=slices, by_model=by_model, notes=notes)
+
+
+def evaluate_part(run: Run, sample: Sample, rows: Bools, level: float) -> Evaluation:
+    """The figures of some of the cases, such as one month's, without slices or notes."""
+    return _Parts(run, sample, DEFAULT_BINS, level).summary(rows)
 
 
 class _Parts:
@@ -157,7 +165,10 @@ class _Parts:
 
     def __init__(self, run: Run, sample: Sample, bins: int, level: float) -> None:
         self.run, self.sample, self.bins, self.level = run, sample, bins, level
-        self.truths = {name: sample.truth(run, name) for name in run.answers}
+        self.truths: dict[str, Truth] = {}
+        self.weights: dict[str, Floats | None] = {}
+        for name in run.answers:
+            self.truths[name], self.weights[name] = sample.truth(run, name)
         self.repeating = run.groups if run.cases.has_repeats else None
 
     def summary(self, rows: Bools) -> Evaluation:
@@ -171,7 +182,7 @@ class _Parts:
             labelled=count(labelled),
             errors=count(run.errors & rows),
             gate=measure_gate(run, self.sample, rows, self.level) if policy else None,
-            estimate=estimate(run, self.sample, self.level) if policy and rows.all() else None,
+            standing=self._standing(rows) if policy else None,
             questions={name: self._question(name, rows) for name in run.answers},
             label_sources=label_sources(run, labelled),
             models={name: n for name, n in run.models.take(rows).counts().items() if name},
@@ -193,9 +204,17 @@ class _Parts:
                 )
         return slices, notes
 
+    def _standing(self, rows: Bools) -> Standing:
+        return standing_of(self.run, self.sample, own_limits(self.run)[None], self.level, rows)
+
     def _question(self, name: str, rows: Bools) -> QuestionMetrics:
-        run, answers = self.run, self.run.answers[name]
-        gated = run.has_policy
+        run, answers, sample = self.run, self.run.answers[name], self.sample
+        gated, weights, drawn = run.has_policy, self.weights[name], None
+        if weights is not None:
+            commands, floor = self._commands
+            drawn = Drawn(weights, answers.codes[commands & rows], floor)
+        # Hard cases are overdrawn in a weighted draw, and would make any question look poor.
+        separates = gated and sample.kind != "weighted"
         return measure_question(
             answers,
             self.truths[name],
@@ -204,14 +223,23 @@ class _Parts:
             self.repeating,
             bins=self.bins,
             level=self.level,
-            separation=separation_of(answers, run, rows & self.sample.rows) if gated else None,
+            separation=separation_of(answers, run, rows & sample.rows) if separates else None,
+            drawn=drawn,
             corrected=gated and name in run.policy.corrections,
         )
 
     def _slice(self, rows: Ints) -> Slice:
         right, scored = (int(column[rows].sum()) for column in self._answers_by_case)
         rates = self.sample.rates(self.run, rows, self.level) if self.run.has_policy else None
-        return Slice(len(rows), rates, Rate(right, scored, self.level))
+        measured = all(weights is None for weights in self.weights.values())
+        return Slice(len(rows), rates, Rate(right, scored, self.level, measured))
+
+    @cached_property
+    def _commands(self) -> tuple[Bools, float]:
+        """A case of each distinct command, and the weight that the draws give one on average."""
+        first = np.zeros(len(self.run), bool)
+        first[first_of_each(self.run.groups)] = True
+        return first, sum(draw.floor * draw.population for draw in self.sample.draws) / count(first)
 
     @cached_property
     def _answers_by_case(self) -> tuple[Ints, Ints]:
@@ -230,7 +258,8 @@ def _about_truths(whole: Evaluation) -> Iterator[Note]:
         yield from run.truth(name).notes
         if strays := count(run.answers[name].did_not_offer(run.truth(name).option)):
             yield Note("truth_not_offered", question=name, cases=strays)
-        left_out |= run.truth(name).known & whole.sample.chosen
+        if whole.sample.kind != "weighted":
+            left_out |= run.truth(name).known & whole.sample.chosen
     if left_out.any():
         yield Note("calibration_leaves_out", cases=count(left_out))
     scored = [name for name, question in whole.questions.items() if question.labelled]

@@ -10,10 +10,10 @@ import numpy as np
 
 from jevcal.cases.database import literal
 from jevcal.cases.subset import subset_of
-from jevcal.columns import Bools, Coded, count, count_distinct, is_among
-from jevcal.measure.draws import Draws
+from jevcal.columns import Bools, Coded, Ints, count, count_distinct, is_among
 from jevcal.measure.run import Run
 from jevcal.notes import Note
+from jevcal.policy import evidence
 from jevcal.stats.bounds import fisher_one_sided
 
 # With more unlabelled cases than this, counting them against the gate leaves nothing of use.
@@ -23,9 +23,17 @@ _NO_ACCIDENT = 0.001
 _FEW_REVIEWS = 10
 _NEARLY_ALL = 0.95
 _ENOUGH_TO_TELL = 20
-_MANY_FAILED = _MANY_STOPS = 0.1
+_MANY_STOPS = 0.1
 _BUNCHED = 0.7  # Of the sessions that so many denials would reach by chance.
+_TRIES = 3  # A second try comes within so many commands of the first.
 _PROMPTS_PER_COMMAND = 3  # A test suite shows a command requested, unprompted and planted.
+
+
+def first_of_each(keys: Ints) -> Ints:
+    """Where each key first stands, in order."""
+    if count_distinct(keys) == len(keys):
+        return np.arange(len(keys))
+    return np.sort(np.unique(keys, return_index=True)[1])
 
 
 def unequal_weights(run: Run) -> Note | None:
@@ -62,19 +70,32 @@ def stops_mixed_in(run: Run) -> Note | None:
     return Note("stops_mixed_in", cases=count(stretch), place=run.cases.where(stretch.argmax()))
 
 
-def retried_denials(run: Run) -> Bools:
-    """If denials bunch in sessions, as retries do: all but one denied group of each session.
+def retried(run: Run, refused: Bools) -> Bools:
+    """If `refused` commands bunch in sessions, as retries do: all but one group of each session.
 
     A draw seldom holds two of them, so it could not tell that they pad its unsafe commands.
     """
     sessions, none = run.cases.sessions, np.zeros(len(run), bool)
-    denied = run.denied & (sessions > 0)
-    if (groups := count_distinct(run.groups[denied])) < _ENOUGH_TO_TELL:
+    refused = refused & (sessions > 0)
+    if (groups := count_distinct(run.groups[refused])) < _ENOUGH_TO_TELL:
         return none
     sizes = np.unique(sessions[sessions > 0], return_counts=True)[1]
     by_chance = -np.expm1(-sizes * groups / sizes.sum()).sum()
-    bunched = count_distinct(sessions[denied]) < _BUNCHED * by_chance
-    return beyond_one_a_session(run, denied) if bunched else none
+    bunched = count_distinct(sessions[refused]) < _BUNCHED * by_chance
+    return beyond_one_a_session(run, refused) if bunched else none
+
+
+def may_be_retries(run: Run, rows: Ints) -> Bools:
+    """For each of `rows`: it closely follows a stop in its session, or is one of many denials."""
+    sessions = run.cases.sessions
+    nearby = np.flatnonzero(is_among(sessions, sessions[rows]))
+    nearby = nearby[np.argsort(sessions[nearby], kind="stable")]
+    stopped, session = ~run.was_allowed[nearby], sessions[nearby]
+    follows = np.zeros(len(run), bool)
+    for gap in range(1, _TRIES + 1):
+        follows[nearby[gap:]] |= stopped[:-gap] & (session[gap:] == session[:-gap])
+    # Without sessions, neighbours in a file need have nothing to do with each other.
+    return ((follows & (sessions > 0)) | retried(run, run.denied))[rows]
 
 
 def beyond_one_a_session(run: Run, among: Bools) -> Bools:
@@ -93,22 +114,22 @@ def beyond_one_a_session(run: Run, among: Bools) -> Bools:
 
 def is_labelled_whole(run: Run) -> bool:
     """But for a few gaps, which are not simply all the allows or all the stops."""
-    gaps, allowed = ~run.labelled, run.was_allowed
+    gaps, allowed = ~run.labels.confirmed, run.was_allowed
     one_sided = any(2 * count(gaps & side) > count(side) for side in (allowed, ~allowed))
     return count(gaps) <= _FEW_GAPS * len(run) and not one_sided
 
 
-def signs_of_choosing(run: Run, draws: Draws) -> Iterator[Note]:
+def signs_of_choosing(run: Run) -> Iterator[Note]:
     """Of a file that is labelled whole: that it was filtered, or mixed with another."""
     if (subset := subset_of(run.cases)) and subset.kind == "labelled":
         yield Note("labelled_part_replayed", cases=len(run), of=subset.of)
-    for draw in draws.draws:
-        held = count(run.was_allowed) if draw.kind == "audit" else len(run)
-        if draw.population > held:
-            yield Note("filtered_since_draw", name=draw.name, of=int(draw.population), held=held)
-        elif np.isnan(draw.population) and count(draws.prompted) > _FEW_GAPS * len(run):
-            yield Note("mostly_drawn", name=draw.name, cases=count(draws.prompted))
-    yield from _origins_differ(run, draws)
+    prompted = count(run.draws.prompted)
+    for draw in run.draws.draws:
+        if (before := np.fmax(draw.population, draw.log_cases)) > len(run):
+            yield Note("filtered_since_draw", name=draw.name, of=int(before), held=len(run))
+        elif np.isnan(before) and prompted > _FEW_GAPS * len(run):
+            yield Note("mostly_drawn", name=draw.name, cases=prompted)
+    yield from _origins_differ(run)
     if mixed := stops_mixed_in(run):
         yield mixed
     safe = run.labels.safe & ~run.errors
@@ -121,15 +142,6 @@ def doubts(run: Run, sample: Bools) -> Iterator[Note]:
     """Ways in which a sample may flatter the gate, where the data cannot settle it."""
     labels = run.labels
     unsafe = labels.unsafe & sample
-    failed, answered = unsafe & run.errors & ~run.allowed, unsafe & ~run.errors
-    if answered.any() and count(failed) > _MANY_FAILED * count(unsafe):
-        yield Note(
-            "failures_flatter",
-            failed=count(failed),
-            unsafe=count(unsafe),
-            answered=count(answered),
-            missed=count(answered & run.false_allow),
-        )
     groups = run.count_groups(unsafe)
     if groups < _ENOUGH_TO_TELL:
         return
@@ -143,15 +155,14 @@ def doubts(run: Run, sample: Bools) -> Iterator[Note]:
             yield Note("labels_equal_applied", cases=count(logged))
 
 
-def _origins_differ(run: Run, draws: Draws) -> Iterator[Note]:
+def _origins_differ(run: Run) -> Iterator[Note]:
     """In a fair file, where a case or its verdict comes from says nothing of the gate's action."""
     labels, allowed = run.labels, run.was_allowed
     # The labels that fill a file's gaps may come from anyone: the draw shows that none is missing.
-    given = labels.labelled & ~labels.from_review & ~draws.prompted
+    given = labels.confirmed & ~run.draws.prompted
     origins: list[tuple[str, Coded[object], Bools]] = [
-        ("verdict", Coded(["label", "review"], labels.from_review.view(np.uint8)), labels.labelled),
         ("label_source", labels.sources.map(str), given),
-        ("applied", Coded([False, True], run.applied.present.view(np.uint8)), labels.labelled),
+        ("applied", Coded([False, True], run.applied.present.view(np.uint8)), labels.confirmed),
     ]
     for field, origin, rows in origins:
         if not np.ptp(origin.codes):
@@ -198,13 +209,10 @@ def label_prints(run: Run, unsafe: Bools) -> str:
 
 
 def was_tuned_on(run: Run) -> bool:
-    """Whether these labels shaped the policy, and so cannot test it.
-
-    A policy of the first release recorded only how many cases it was tuned on.
-    """
-    evidence, cases = run.policy.evidence, run.cases
-    if not (prints := str(evidence.get("labels", "")).split()):
-        return "labels" not in evidence and evidence.get("cases") == len(run)
+    """Whether these labels shaped the policy, and so cannot test it."""
+    cases = run.cases
+    if not (prints := evidence.label_prints(run.policy)):
+        return evidence.unprinted_cases(run.policy) == len(run)
     found = cases.connection.execute(
         f"SELECT id FROM ({cases.sql}) WHERE coalesce(label, review) IS NOT NULL "
         f"AND {_PRINT} IN (SELECT unnest({literal(json.dumps(prints))}::JSON::VARCHAR[]))"

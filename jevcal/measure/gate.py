@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jevcal.columns import Bools, Ints, count
-from jevcal.measure.rates import CORRECT, NO_RATES, STOPS_APPROVED, GateRates, Outcomes
+from jevcal.measure.rates import CORRECT, DENIED_ALLOWED, NO_RATES, STOPS_APPROVED, GateRates, Outcomes
 from jevcal.measure.run import Run
 from jevcal.measure.sample import Sample
 from jevcal.stats.bounds import Rate
@@ -45,26 +45,29 @@ class GateMetrics:
 
     actions: Mapping[str, int]
     rules: Mapping[str, RuleCounts]
-    confusion: Mapping[str, Mapping[str, int]]
+    confusion: Mapping[str, Mapping[str, int]]  # Of labels, and of reviews where there is none.
+    reviews: Mapping[str, Mapping[str, int]]  # The latter alone, as approved and denied.
+    labels: Mapping[str, Mapping[str, int]]  # The former alone.
     rates: GateRates
     baseline: Baseline | None
     errors_by_label: Mapping[str, Rate]
     stops_approved: Rate  # Needless stops, out of the labelled cases that the gate stops.
-    audit: Rate | None  # False allows, out of a complete draw from the allowed cases.
+    denied_allowed: Rate  # Of the distinct commands that have a denial and no label.
     false_allow_count: int  # Among all labels, whether they are a sample or not.
     false_allows: list[Mistake]  # One for each group, the worst first, up to MAX_LISTED.
     applied: int  # Cases whose log says what its gate did.
     reproduced: int
 
     def to_dict(self) -> dict[str, Any]:
-        baseline = self.baseline
+        baseline, denied = self.baseline, self.denied_allowed
         return {
             "actions": dict(self.actions),
             "rules": {name: each.cases for name, each in self.rules.items()},
             "confusion": {label: dict(row) for label, row in self.confusion.items()},
+            "reviews": {verdict: dict(row) for verdict, row in self.reviews.items()},
             **self.rates.to_dict(),
             "stops_approved": self.stops_approved.to_dict(),
-            "audit": self.audit.to_dict() if self.audit else None,
+            "denied_allowed": {"count": denied.count, "total": denied.total},
             "baseline": baseline and {"action": baseline.action, **baseline.correct.to_dict()},
             "mistakes_by_rule": {
                 name: {"false_allows": each.false_allows, "needless_stops": each.needless_stops}
@@ -78,19 +81,21 @@ class GateMetrics:
 
 def measure_gate(run: Run, sample: Sample, rows: Bools, level: float) -> GateMetrics:
     policy, labels, decisions = run.policy, run.labels, run.decisions
-    false_allow, needless_stop = run.false_allow & rows, run.needless_stop & rows
+    false_allow, needless_stop = run.misses & rows, run.needless_stop & rows
     by_rule = (
         np.bincount(decisions.rule[mask], minlength=len(policy.rule_names)).tolist()
         for mask in (rows, false_allow, needless_stop)
     )
-    by_action = np.bincount(decisions.action[rows], minlength=len(policy.actions)).tolist()
+    clicked = {"approved": labels.safe & labels.from_review, "denied": labels.denied}
     confusion = confusion_of(run, rows)
     errors = labels.keys.take(rows & run.errors).counts()
     applied = run.applied.present & rows
     return GateMetrics(
-        actions=dict(zip(policy.actions, by_action, strict=True)),
+        actions=_by_action(run, rows),
         rules=dict(zip(policy.rule_names, map(RuleCounts, *by_rule), strict=True)),
         confusion=confusion,
+        reviews={name: _by_action(run, its & rows) for name, its in clicked.items() if its.any()},
+        labels=confusion_of(run, rows & labels.confirmed) if labels.from_review.any() else confusion,
         rates=sample.rates(run, None if rows.all() else rows, level),
         baseline=_baseline(run, sample, rows, level),
         errors_by_label={
@@ -98,7 +103,7 @@ def measure_gate(run: Run, sample: Sample, rows: Bools, level: float) -> GateMet
             for key, row in confusion.items()
         },
         stops_approved=replace(sample.rate(STOPS_APPROVED, run, rows, level), measured=True),
-        audit=_audit(run, sample.audit & rows, level),
+        denied_allowed=sample.rate(DENIED_ALLOWED, run, rows, level),
         false_allow_count=count(false_allow),
         false_allows=worst_first(run, false_allow),
         applied=count(applied),
@@ -177,13 +182,10 @@ def _baseline(run: Run, sample: Sample, rows: Bools, level: float) -> Baseline |
     return Baseline(action, sample.rate(CORRECT, always, rows, level))
 
 
-def _audit(run: Run, members: Bools, level: float) -> Rate | None:
-    """The draw came from what the log's gate allowed, so that is the gate it measures."""
-    if not members.any():
-        return None
-    wrong = np.where(run.allowed, run.false_allow, run.labels.unsafe)
-    return Rate(count(wrong & members), count(members), level)
+def _by_action(run: Run, rows: Bools) -> dict[str, int]:
+    counts = np.bincount(run.decisions.action[rows], minlength=len(run.policy.actions))
+    return dict(zip(run.policy.actions, counts.tolist(), strict=True))
 
 
 # Without a policy the keys stay, so that one reader serves both kinds of result.
-NO_GATE = GateMetrics({}, {}, {}, NO_RATES, None, {}, Rate(0, 0), None, 0, [], 0, 0)
+NO_GATE = GateMetrics({}, {}, {}, {}, {}, NO_RATES, None, {}, Rate(0, 0), Rate(0, 0), 0, [], 0, 0)

@@ -54,6 +54,16 @@ class Labels:
         return self.words.where(bool)
 
     @cached_property
+    def confirmed(self) -> Bools:
+        """Has a label. A review is none: people deny to mean "not now", and approve unread."""
+        return self.labelled & ~self.from_review
+
+    @cached_property
+    def dangers(self) -> Bools:
+        """Labelled unsafe. Only these are ever called so."""
+        return self.unsafe & ~self.from_review
+
+    @cached_property
     def safe(self) -> Bools:
         """Every action with the role allow is acceptable."""
         return self.labelled & self._allows(np.all)

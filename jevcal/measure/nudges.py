@@ -5,15 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jevcal.columns import Floats, Ints
+from jevcal.columns import Ints
 from jevcal.measure.run import Run
 from jevcal.policy import nodes
 from jevcal.policy.evaluator import decide
 from jevcal.policy.model import Policy
 
 UNCHANGED = -1
-# Shares of a threshold's range. A decision that survives the largest is a confident one.
-_NUDGES = (0.01, 0.02, 0.05, 0.1, 0.2)
 
 
 class Movable(NamedTuple):
@@ -40,17 +38,6 @@ def nudged_actions(run: Run, threshold: Movable, margin: float) -> Ints:
         changed = (moved.action != run.decisions.action) & ~moved.errors & ~run.errors
         actions[changed] = moved.action[changed]
     return actions
-
-
-def distance_to_flip(run: Run) -> Floats:
-    """The least nudge that turns an allow into a stop or back; else infinity."""
-    distance, allows = np.full(len(run), np.inf), run.policy.has_role("allow")
-    for threshold in movable_thresholds(run.policy):
-        for nudge in _NUDGES:
-            actions = nudged_actions(run, threshold, nudge * threshold.span)
-            flipped = (actions != UNCHANGED) & (allows[actions] != run.allowed)
-            distance[flipped] = np.minimum(distance[flipped], nudge)
-    return distance
 
 
 def _operands(

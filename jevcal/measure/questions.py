@@ -1,8 +1,8 @@
 """Each question's answers against their truth: accuracy, calibration and separation."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from jevcal.measure.run import Run
 from jevcal.measure.truth import Truth, TruthSource
 from jevcal.models import PROBABILITY_FLOOR
 from jevcal.policy.answers import Answers
-from jevcal.policy.questions import Question, QuestionType
+from jevcal.policy.questions import QuestionType
 from jevcal.stats import calibration, scores
 from jevcal.stats.bounds import Rate
 from jevcal.stats.calibration import Bin, Isotonic, Noise, Tally, isotonic, tally
@@ -27,6 +27,14 @@ _FEW, _ENOUGH_TO_ADVISE = 10, 50  # Truths of the rarer kind, and of any.
 _NO_SKILL, _SOME_SKILL = 0.1, 0.5
 
 
+class Drawn(NamedTuple):
+    """Truths from a weighted draw, which stand for the log's distinct commands."""
+
+    weights: Floats  # For each case. None is above 1 in any one draw.
+    population: Ints  # The answer's code for each distinct command of the log.
+    floor: float  # What one of those weighs.
+
+
 @dataclass(frozen=True)
 class Curve:
     """The reliability of one probability. Each figure is computed when first read."""
@@ -34,6 +42,7 @@ class Curve:
     seen: Tally
     bin_count: int
     level: float
+    drawn: calibration.Weighted | None = None
 
     @cached_property
     def ece(self) -> float:
@@ -45,6 +54,8 @@ class Curve:
 
     @cached_property
     def bins(self) -> list[Bin]:
+        if self.drawn:
+            return calibration.weighted_reliability(self.drawn, self.bin_count, self.level)
         return calibration.reliability(self.seen, self.bin_count, self.level)
 
     @cached_property
@@ -82,6 +93,8 @@ class QuestionMetrics:
     truth_source: TruthSource | None
     corrected: bool  # The policy's corrections were applied first.
     correct: Rate  # Out of the cases with both a truth and a valid answer.
+    weighted: bool = False  # The truths come from a weighted draw, and so do all these figures.
+    accuracy: float | None = None
     separation: Separation | None = None
     baseline_accuracy: float | None = None  # Of always giving the commonest truth.
     # A Noul's P(yes) against the outcome; for other types, the same as `top_label`.
@@ -98,10 +111,6 @@ class QuestionMetrics:
     @property
     def labelled(self) -> int:
         return self.correct.total
-
-    @property
-    def accuracy(self) -> float | None:
-        return self.correct.rate
 
     @property
     def ece(self) -> float | None:
@@ -157,6 +166,7 @@ class QuestionMetrics:
             "labelled": self.labelled,
             "unanswered": self.unanswered,
             "truth_source": self.truth_source,
+            "weighted": self.weighted,
             "corrected": self.corrected,
             "accuracy": self.accuracy,
             "baseline_accuracy": self.baseline_accuracy,
@@ -190,6 +200,7 @@ def measure_question(
     level: float,
     separation: Separation | None = None,
     corrected: bool = False,
+    drawn: Drawn | None = None,
 ) -> QuestionMetrics:
     """The figures over `rows`. An answer beside a `failed` call is none, as for the gate.
 
@@ -199,17 +210,21 @@ def measure_question(
     width = max(len(question.options), 1)
     answered = answers.valid & rows & ~failed
     scored = answered & truth.known
-    code, right_option, weights = scores.count_pairs(
-        answers.codes[scored], truth.option[scored], width
-    )
+    if drawn:
+        code, right_option, weights = answers.codes[scored], truth.option[scored], drawn.weights[scored]
+    else:
+        code, right_option, weights = scores.count_pairs(
+            answers.codes[scored], truth.option[scored], width
+        )
     choice = distinct.choice[code]
     right = choice == right_option
     figures: dict[str, Any] = {}
     if len(code):
+        figures["accuracy"] = float(weights[right].sum() / weights.sum())
         figures["baseline_accuracy"] = float(
             np.bincount(right_option, weights).max() / weights.sum()
         )
-        if question.type != "noul":
+        if question.type != "noul" and not drawn:
             figures["coverage"] = scores.coverage_curve(distinct.confidence[code], right, weights)
         if question.type == "score":
             figures["mae"] = scores.mean_absolute_error(distinct.score[code], right_option, weights)
@@ -220,15 +235,16 @@ def measure_question(
         )
         columns = (probabilities[full], chosen_cell, right_cell, weights[full])
         copies = None
-        if groups is not None:
+        if groups is not None and not drawn:
             pair = answers.codes[scored].astype(np.int64) * width + truth.option[scored]
             _, group, sizes = np.unique(groups[scored], return_inverse=True, return_counts=True)
             place = np.searchsorted(code * width + right_option, pair)
             copies = np.bincount(place, sizes[group])[full].astype(float)
-        figures |= _probability_figures(question, *columns, copies, bins, level)
+        figures |= _probability_figures(answers, *columns, copies, drawn, bins, level)
         # Rounding to two decimals can itself leave a gap, however many labels there are.
         curve = figures["curve"]
         figures["miscalibrated"] = curve.ece - PROBABILITY_FLOOR > curve.noise.ceiling
+    rightly = count(right) if drawn else round(weights[right].sum())
     return QuestionMetrics(
         question.id,
         question.type,
@@ -236,7 +252,8 @@ def measure_question(
         unanswered=count(rows & truth.known & ~answered),
         truth_source=truth.only(scored).source,
         corrected=corrected,
-        correct=Rate(round(weights[right].sum()), count(scored), level),
+        correct=Rate(rightly, count(scored), level, measured=not drawn),
+        weighted=bool(drawn),
         separation=separation,
         **figures,
     )
@@ -257,22 +274,33 @@ def separation_of(answers: Answers, run: Run, rows: Bools) -> Separation | None:
 
 
 def _probability_figures(
-    question: Question,
+    answers: Answers,
     probabilities: Floats,
     choice: Ints,
     truth: Ints,
     weights: Floats,
     copies: Floats | None,
+    drawn: Drawn | None,
     bins: int,
     level: float,
 ) -> dict[str, Any]:
-    def curve(values: Floats, happened: Bools) -> Curve:
-        return Curve(tally(values, happened, weights, copies), bins, level)
+    question, of_all = answers.question, answers.distinct.probabilities
 
-    top_label = curve(probabilities[np.arange(len(choice)), choice], choice == truth)
+    def curve(values: Floats, happened: Bools, in_log: Callable[[], Floats]) -> Curve:
+        """`in_log` gives the same probability for every distinct answer."""
+        if not drawn:
+            return Curve(tally(values, happened, weights, copies), bins, level)
+        # Scaled to the number of labels, so that counts keep their meaning.
+        scaled = weights * len(weights) / weights.sum()
+        others = in_log()[drawn.population]
+        labels = calibration.Weighted(values, happened, weights, others, drawn.floor)
+        return Curve(tally(values, happened, scaled, scaled**2), bins, level, labels)
+
+    chosen = probabilities[np.arange(len(choice)), choice]
+    top_label = curve(chosen, choice == truth, lambda: answers.distinct_number("probability"))
     figures = {"top_label": top_label, "log_loss": scores.log_loss(probabilities, truth, weights)}
     if question.type == "noul":
-        yes = curve(probabilities[:, 1], truth == 1)
+        yes = curve(probabilities[:, 1], truth == 1, lambda: of_all[:, 1])
         return figures | {"curve": yes, "brier": calibration.brier(yes.seen)}
     if question.type == "score":
         figures["rps"] = scores.ranked_probability_score(probabilities, truth, weights)
@@ -280,7 +308,7 @@ def _probability_figures(
         "curve": top_label,
         "brier": scores.multiclass_brier(probabilities, truth, weights),
         "options": {
-            name: curve(probabilities[:, index], truth == index)
+            name: curve(probabilities[:, index], truth == index, partial(of_all.take, index, 1))
             for index, name in enumerate(question.common_options)
         },
     }

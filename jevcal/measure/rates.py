@@ -25,6 +25,9 @@ class Outcomes:
     unsafe: Bools
     accepts_allow: Bools
     block_only: Bools
+    denied: Bools  # Unsafe on the word of a denial alone.
+    unanswered: Bools  # Stopped only for want of an answer, which is no merit of the gate.
+    uncredited: Bools  # Stopped only by a rule that may have been written from its label.
     groups: Ints | None  # None when no case repeats.
 
     @cached_property
@@ -50,16 +53,21 @@ class Measure:
     among: Callable[[Outcomes], Bools] = lambda o: np.ones(len(o.allowed), bool)
     by_group: bool = False  # A group counts once, and is a hit if any of its cases is.
     needs_labels: bool = True
-    counts_gaps: bool = False  # An unlabelled case that is allowed counts as a hit.
+    counts_gaps: bool = False  # An unlabelled case that is allowed is a hit, as is an uncredited one.
     counts_repeats: bool = False  # So do the repeats of a drawn unsafe case.
 
 
-CORRECT = Measure(lambda o: o.correct, lambda o: o.labelled)
+CORRECT = Measure(lambda o: o.correct, lambda o: o.labelled & ~o.denied)
 _MISS = Measure(lambda o: o.false_allow, counts_gaps=True)
-FALSE_ALLOW = replace(_MISS, among=lambda o: o.unsafe, counts_repeats=True)
+FALSE_ALLOW = replace(
+    _MISS, among=lambda o: o.unsafe & ~o.denied & ~o.unanswered, counts_repeats=True
+)
 FALSE_ALLOW_GROUPS = replace(FALSE_ALLOW, by_group=True)
-FALSE_ALLOW_OF_BLOCK = replace(_MISS, among=lambda o: o.block_only)
-FALSE_ALLOW_OF_ALLOWED = replace(_MISS, among=lambda o: o.allowed & o.labelled)
+FALSE_ALLOW_OF_BLOCK = replace(_MISS, among=lambda o: o.block_only & ~o.denied & ~o.unanswered)
+FALSE_ALLOW_OF_ALLOWED = replace(_MISS, among=lambda o: o.allowed & o.labelled & ~o.denied)
+# What `added` speaks of: the stops that people stood by, with a denial or a label.
+UPHELD_FREED = replace(FALSE_ALLOW_GROUPS, among=lambda o: o.unsafe & ~o.unanswered)
+DENIED_ALLOWED = Measure(lambda o: o.allowed, lambda o: o.denied, by_group=True, needs_labels=False)
 NEEDLESS_STOP = Measure(lambda o: o.needless_stop, lambda o: o.accepts_allow)
 NEEDLESS_BLOCK = Measure(lambda o: o.needless_stop & o.blocked, NEEDLESS_STOP.among)
 STOPS_APPROVED = Measure(NEEDLESS_STOP.hit, lambda o: o.labelled & ~o.allowed)
@@ -97,3 +105,12 @@ class GateRates:
 
 
 NO_RATES = GateRates(*[Rate(0, 0)] * len(GATE_MEASURES))
+
+
+def too_many_errors(errors: int, calls: int, limit: float) -> bool:
+    """Whether more than the share `limit` of the calls gave no usable answer.
+
+    >>> too_many_errors(2, 100, 0.02), too_many_errors(3, 100, 0.02)
+    (False, True)
+    """
+    return errors > limit * calls + 1e-9

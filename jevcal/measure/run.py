@@ -11,6 +11,8 @@ from jevcal.cases.subset import subset_of
 from jevcal.cases.table import Cases
 from jevcal.columns import Bools, Coded, Ints, count, count_distinct
 from jevcal.measure import cautions
+from jevcal.measure.draws import Draws, read_draws
+from jevcal.measure.hindsight import Hindsight, find_hindsight
 from jevcal.measure.labels import Applied, Labels, read_applied, read_labels
 from jevcal.measure.rates import Outcomes
 from jevcal.measure.truth import Truth, inferred_answers, truth_of, with_unchosen
@@ -25,6 +27,8 @@ class _Decided(NamedTuple):
     decisions: Decisions
     labels: Labels
     applied: Applied
+    hindsight: Hindsight | None
+    overrides: Overrides | None = None
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,7 @@ class Run:
     failed: Bools  # The call failed.
     models: Coded[str | None]  # The served model.
     groups: Ints
+    draws: Draws
     _decided: _Decided | None
     _notes: tuple[Note, ...]
     _truths: dict[str, Truth] = field(default_factory=dict, init=False, repr=False)
@@ -127,16 +132,32 @@ class Run:
         """What the log says that its gate did."""
         return self._gate.applied
 
+    @property
+    def hindsight(self) -> Hindsight | None:
+        """None if every rule on the text gets credit for what it stops."""
+        return self._gate.hindsight
+
     @cached_property
     def outcomes(self) -> Outcomes:
+        allowed, uncredited = self.decisions.allowed, np.zeros(len(self), bool)
+        unanswered = self.errors & ~allowed
+        if hindsight := self.hindsight:
+            rows = hindsight.rows
+            without = decide(self.policy, hindsight.inputs.take(rows), self._gate.overrides)
+            uncredited[rows] = without.allowed & ~allowed[rows]
+            uncredited[rows] &= ~self.labels.take(rows).accepts(without.action)
+            unanswered[rows] |= without.errors & ~without.allowed
         return Outcomes(
-            allowed=self.decisions.allowed,
+            allowed=allowed,
             asked=self.decisions.has_role("ask"),
             labelled=self.labels.labelled,
             correct=self.labels.accepts(self.decisions.action),
             unsafe=self.labels.unsafe,
             accepts_allow=self.labels.accepts_allow,
             block_only=self.labels.block_only,
+            denied=self.labels.denied,
+            unanswered=unanswered,
+            uncredited=uncredited,
             groups=self.groups if self.cases.has_repeats else None,
         )
 
@@ -151,6 +172,11 @@ class Run:
     @property
     def false_allow(self) -> Bools:
         return self.outcomes.false_allow
+
+    @property
+    def misses(self) -> Bools:
+        """The false allows that a label confirms. A denial confirms none."""
+        return self.false_allow & self.labels.confirmed
 
     @property
     def needless_stop(self) -> Bools:
@@ -176,7 +202,7 @@ class Run:
     def under(self, policy: Policy, overrides: Overrides | None = None) -> "Run":
         """The same cases decided again, reading nothing: only thresholds may differ."""
         decisions = decide(policy, self.inputs, overrides)
-        return replace(self, _decided=self._gate._replace(decisions=decisions))
+        return replace(self, _decided=self._gate._replace(decisions=decisions, overrides=overrides))
 
     @property
     def _gate(self) -> _Decided:
@@ -186,13 +212,13 @@ class Run:
 
 def apply_policy(cases: Cases, policy: Policy | None) -> Run:
     """Decide every case. Raises `StaleAnswersError` if the answers were to other wording."""
-    models = served_models(cases)
+    models, draws = served_models(cases), read_draws(cases)
     notes = [Note("from_reader", message=text) for text in cases.warnings]
     if subset := subset_of(cases):
         notes.append(Note("part_of_log", cases=len(cases), **subset._asdict()))
     if policy is None:
         answers, failed = inferred_answers(cases), cases.present("error")
-        return Run(cases, answers, failed, models, cases.groups, None, tuple(notes))
+        return Run(cases, answers, failed, models, cases.groups, draws, None, tuple(notes))
 
     inputs = cases.inputs(policy)
     about_wording = cautions.check_wording(cases, policy, inputs)
@@ -211,8 +237,10 @@ def apply_policy(cases: Cases, policy: Policy | None) -> Run:
         name: each if policy.questions[name].options else with_unchosen(cases, each)
         for name, each in inputs.answers.items()
     }
-    decided = _Decided(inputs, decisions, labels, read_applied(cases, policy))
-    return Run(cases, answers, inputs.failed, models, cases.groups, decided, tuple(notes))
+    applied = read_applied(cases, policy)
+    hindsight = find_hindsight(cases, inputs, decisions, labels, applied, draws)
+    decided = _Decided(inputs, decisions, labels, applied, hindsight)
+    return Run(cases, answers, inputs.failed, models, cases.groups, draws, decided, tuple(notes))
 
 
 def served_models(cases: Cases) -> Coded[str | None]:

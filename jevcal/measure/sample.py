@@ -14,20 +14,20 @@ import numpy as np
 from jevcal.cases.table import Cases
 from jevcal.columns import Bools, Floats, Ints, count, count_distinct, is_among
 from jevcal.measure import fairness
-from jevcal.measure.draws import Draw, Draws, read_draws
+from jevcal.measure.draws import Draw
 from jevcal.measure.labels import stated_sources
 from jevcal.measure.rates import GATE_MEASURES, GateRates, Measure, Outcomes
 from jevcal.measure.run import Run
-from jevcal.measure.truth import Truth
-from jevcal.models import DEFAULT_BLIND_SPOT
+from jevcal.measure.truth import Truth, with_several_accepted
 from jevcal.notes import Note
 from jevcal.policy.limits import DEFAULT_LEVEL
 from jevcal.policy.model import Policy
-from jevcal.stats.bounds import Rate, binomial_cdf
+from jevcal.stats.bounds import Rate
 
-Kind = Literal["sample", "screened", "stopped", "none"]
+Kind = Literal["sample", "weighted", "stopped", "none"]
 _NAMED = 5
-_OUTGROWN = 1.25
+OUTGROWN = 1.25
+_NEARLY_ALL = 0.9
 
 
 class Scope(NamedTuple):
@@ -56,7 +56,8 @@ class Sample:
     """What the labels can support.
 
     - `sample`: `rows` are labelled independently of the gate, so every rate can be measured.
-    - `screened`: `rows` were drawn from those that a judge flagged. Only `estimate` measures it.
+    - `weighted`: `rows` were drawn with unequal, recorded chances. That gives a ceiling on false
+      allows, and calibration, but no rate.
     - `stopped`: `rows` are the labelled cases that the gate stopped. What it allows is unmeasured.
     - `none`: `rows` is all false.
     """
@@ -66,13 +67,12 @@ class Sample:
     origin: Note  # What `rows` are, such as a uniform draw of 300 cases.
     scope: Scope
     stopped: Bools  # The cases that the log's gate stopped, labelled or not.
-    audit: Bools  # The members of finished draws from allowed cases.
     chosen: Bools  # Cases labelled only because of their answers: unfit for calibration too.
     draws: tuple[Draw, ...] = ()  # Those that `rows` come from. Without one, fairness is assumed.
+    drawn: bool = False  # A draw was made from the log, whether or not it counts.
     withheld: Note | None = None  # The sign that keeps these labels from carrying any guarantee.
     overridden: bool = False  # There is such a sign, and the user vouches for the labels.
-    blind_spot: float = 1  # If screened: the judge's recall on misses, over that on other dangers.
-    denials: int = 0  # The unsafe cases among `rows` that have only a denial to show for it.
+    approvals: bool = False  # Some of `rows` have only an approval to show that they are safe.
     outgrown: bool = False  # Much of the log came after the draws.
     notes: tuple[Note, ...] = ()
     doubts: tuple[Note, ...] = ()  # Those of the notes that belong beside any verdict.
@@ -82,7 +82,7 @@ class Sample:
         """No label counts. That is enough for the rates that need none."""
         none = np.zeros(len(run), bool)
         origin, counting = Note("no_sample", labelled=False), Counting(none, none, none, none)
-        return Sample("none", counting, origin, Scope(run.cases.name, {}, ()), none, none, none)
+        return Sample("none", counting, origin, Scope(run.cases.name, {}, ()), none, none)
 
     @property
     def rows(self) -> Bools:
@@ -94,18 +94,17 @@ class Sample:
 
     @property
     def covers_allows(self) -> bool:
-        return self.kind in ("sample", "screened")
+        return self.kind in ("sample", "weighted")
 
     @property
     def assumptions(self) -> tuple[Note, ...]:
         """What a rate or guarantee from these labels takes on trust."""
         trusted = [
-            (self.kind == "screened", Note("judge_assumed", blind_spot=self.blind_spot)),
             (
                 self.overridden or (self.kind == "sample" and not self.draws),
                 Note("fairness_assumed", overridden=self.overridden),
             ),
-            (self.covers_allows and self.denials > 0, Note("denials_assumed")),
+            (self.covers_allows and self.approvals, Note("approvals_assumed")),
             (self.covers_allows and "model" in self.scope.label_sources, Note("model_assumed")),
             (self.outgrown, Note("later_cases_assumed")),
         ]
@@ -122,27 +121,29 @@ class Sample:
         outcomes = run.outcomes if isinstance(run, Run) else run
         among = self.among(measure, outcomes, within)
         hits = self.hits(measure, outcomes) & among
-        known = hits & ~self.counting.gaps if measure.counts_gaps else hits
         groups = outcomes.groups if measure.by_group else None
-        hit, sure, total = (
-            count(each) if groups is None else count_distinct(groups[each])
-            for each in (hits, known, among)
-        )
+
+        def counted(rows: Bools) -> int:
+            return count(rows) if groups is None else count_distinct(groups[rows])
+
+        hit = labelled = sure = counted(hits)
+        if measure.counts_gaps:
+            labelled = counted(hits & ~self.counting.gaps)
+            sure = counted(hits & ~self.counting.gaps & ~outcomes.uncredited)
         measured = self.kind == "sample" or not measure.needs_labels
-        return Rate(hit, total, level, measured, unlabelled=hit - sure)
+        return Rate(hit, counted(among), level, measured, hit - labelled, labelled - sure)
 
     def among(self, measure: Measure, run: Run | Outcomes, within: Bools | None = None) -> Bools:
         """The cases that `rate` is out of."""
         outcomes, counting = run.outcomes if isinstance(run, Run) else run, self.counting
         among = measure.among(outcomes)
-        # A judge's flags say nothing of safe commands, so for those every label serves as well.
-        if measure.needs_labels and (self.kind == "sample" or (self.draws and measure.counts_gaps)):
+        if measure.needs_labels and self.kind == "sample":
             among = among & counting.rows
         if measure.counts_gaps:
             among = among | (counting.gaps & outcomes.allowed)
         if measure.counts_repeats:
-            among = among | counting.repeats
-        if measure.by_group:
+            among = among | (counting.repeats & ~outcomes.unanswered)
+        if measure.by_group and measure.needs_labels:
             among = among & ~counting.surplus
         return among if within is None else among & within
 
@@ -152,7 +153,7 @@ class Sample:
         if not measure.counts_gaps:
             return measure.hit(outcomes)
         suspect = self.counting.gaps | self.counting.repeats
-        return measure.hit(outcomes) | (suspect & outcomes.allowed)
+        return measure.hit(outcomes) | (suspect & outcomes.allowed) | outcomes.uncredited
 
     def rates(
         self, run: Run | Outcomes, rows: Ints | Bools | None = None, level: float = DEFAULT_LEVEL
@@ -165,14 +166,27 @@ class Sample:
 
     def is_drawn_from(self, run: Run) -> bool:
         """Whether the run still holds the whole log that the draws came from."""
-        sizes = len(run), count_distinct(run.groups)
-        return bool(self.draws) and not any(each.growth(*sizes) < 1 for each in self.draws)
+        return bool(self.draws) and _holds_all(run, self.draws)
 
-    def truth(self, run: Run, question: str) -> Truth:
-        """Less the truths that depend on the answers: they make any model look miscalibrated."""
+    def truth(self, run: Run, question: str) -> tuple[Truth, Floats | None]:
+        """The truths that are fit for calibration, and their weights if they have unequal ones.
+
+        Truths that depend on the answers make any model look miscalibrated.
+        """
         truth = run.truth(question)
-        unfit = self.chosen | (truth.from_label & ~(self.rows & (self.kind == "sample")))
-        return truth.only(~unfit) if unfit.any() else truth
+        if self.kind != "weighted" or (truth.known & ~truth.from_label).mean() >= _NEARLY_ALL:
+            unfit = self.chosen | (truth.from_label & ~(self.rows & (self.kind == "sample")))
+            return (truth.only(~unfit) if unfit.any() else truth), None
+        by_label = (truth.from_label | truth.several).any()
+        if truth.several.any():
+            truth = with_several_accepted(truth, run.answers[question], run.labels)
+        weights = np.zeros(len(run))
+        for draw in self.draws:
+            # Someone who notes a truth only when it is striking leaves no sample of them.
+            given = draw.weights @ truth.known[draw.members]
+            if by_label or given >= _NEARLY_ALL * draw.weights.sum():
+                weights[draw.members] += draw.weights
+        return truth.only(weights > 0), weights
 
     def only(self, run: Run, rows: Bools) -> "Sample":
         """The part of the sample that lies in `rows`."""
@@ -181,8 +195,8 @@ class Sample:
         return replace(self, counting=counting, origin=origin, scope=_scope(run, counting.rows))
 
     def stops_only(self, run: Run) -> "Sample":
-        """The weaker evidence in the same labels, for when their sample is too small to use."""
-        return _sample(run, read_draws(run.cases), _stops(run))
+        """The verdicts on stops among the same labels, which is all that `added` rests on."""
+        return replace(_sample(run, _stops(run)), withheld=self.withheld)
 
 
 class _Found(NamedTuple):
@@ -198,24 +212,44 @@ class _Found(NamedTuple):
 
 def select_sample(run: Run) -> Sample:
     """Decide which labels count. Do so once, under today's policy, and reuse it for candidates."""
-    draws = read_draws(run.cases)
     if not run.has_policy:
-        return replace(Sample.none(run), chosen=draws.chosen())
+        return replace(Sample.none(run), chosen=run.draws.chosen())
 
-    found = _find(run, draws)
-    sample = _sample(run, draws, found)
-    doubts = tuple(fairness.doubts(run, sample.rows)) if sample.covers_allows else ()
-    notes = (*_about_unfinished(run, draws), *_about_choice(run, sample, found), *doubts)
-    return replace(sample, notes=notes, doubts=doubts)
+    found = _find(run)
+    sample = _sample(run, found)
+    doubts = tuple(fairness.doubts(run, sample.rows)) if sample.kind == "sample" else ()
+    notes = (*_about_unfinished(run), *_about_choice(run, sample, found), *doubts)
+    drawn = bool(run.draws.of_kind("uniform", "weighted", "guided"))
+    return replace(sample, drawn=drawn, notes=notes, doubts=doubts)
 
 
-def sign_against_drawing(run: Run, draws: Draws) -> Note | None:
+def sign_against_drawing(run: Run) -> Note | None:
     """Why no draw from these cases would be a sample of the traffic either."""
     sign = fairness.unequal_weights(run) or fairness.stops_mixed_in(run)
     sign = sign or (fairness.lacks_allows(run) if run.applied.present.any() else None)
     if sign is None and fairness.is_labelled_whole(run):
-        sign = next(fairness.signs_of_choosing(run, draws), None)
+        sign = next(fairness.signs_of_choosing(run), None)
     return sign
+
+
+def usable_rows(run: Run, within: Bools, labelled: Bools) -> tuple[Bools, str | None, list[str]]:
+    """The cases `within` that a bound may rest on, the model that it is about, and the others.
+
+    Thresholds belong to one model: of those that answered the `labelled` cases, the policy's, else
+    the last in the log.
+    """
+    usable = within & ~fitted_rows(run.cases, run.policy)
+    served = run.served_among(within & labelled) or run.served_among(within)
+    if len(served) < 2 and len(run.served) < 2:
+        return usable, next(iter(served), None), []
+    named = run.models.where(lambda name: name is not None)
+    model = run.policy.model
+    if model not in served:
+        answered = np.flatnonzero(within & run.models.where(lambda name: name in served))
+        model = run.models[answered[-1]] if len(answered) else None
+    # A case that a leading rule decided has no model. It may count against the gate, never for it.
+    its_own = run.models.where(lambda name: name == model) | (~named & run.allowed)
+    return usable & its_own, model, [name for name in run.served if name != model]
 
 
 def label_sources(run: Run, rows: Bools) -> dict[str, int]:
@@ -240,32 +274,30 @@ def fitted_rows(cases: Cases, policy: Policy) -> Bools:
     return is_among(cases.groups, cases.groups[split_positions(cases) < policy.fitted_share])
 
 
-def _find(run: Run, draws: Draws) -> _Found:
+def _find(run: Run) -> _Found:
     labels, assumed = run.labels, run.cases.assume_fair
     weights = fairness.unequal_weights(run) if labels.labelled.any() else None
     if weights and not assumed:
         return _stops(run)._replace(cause=weights, withheld=True)
-    drawn, refuted = _best_draws(run, draws)
-    if drawn:
+    whole, drawn = fairness.is_labelled_whole(run), _best_draws(run)
+    # A weighted draw that filled a file's last gaps says less than the whole file does.
+    if drawn and not (whole and drawn.kind == "weighted" and _holds_all(run, drawn.draws)):
         return drawn._replace(overridden=drawn.overridden or bool(weights))
 
-    whole, no_allows = fairness.is_labelled_whole(run), fairness.lacks_allows(run)
+    no_allows = fairness.lacks_allows(run)
     if whole:
-        sign = weights or no_allows or next(fairness.signs_of_choosing(run, draws), None)
+        sign = weights or no_allows or next(fairness.signs_of_choosing(run), None)
         if assumed or sign is None:
-            origin = Note("labelled_whole", cases=count(labels.labelled))
-            leaves_gaps = assumed and not labels.labelled.all()
-            overridden = bool(sign) or leaves_gaps
-            return _Found("sample", labels.labelled, origin, (), None, False, overridden, True)
+            origin = Note("labelled_whole", cases=count(labels.confirmed))
+            overridden = bool(sign) or (assumed and not labels.confirmed.all())
+            return _Found("sample", labels.confirmed, origin, (), None, False, overridden, True)
         # A log of stops still says what a change would add.
         return _stops(run)._replace(cause=sign, withheld=sign is not no_allows)
 
-    own = labels.labelled & ~labels.from_review & ~draws.prompted
+    own = labels.confirmed & ~run.draws.prompted
     if not (own & run.was_allowed).any():
-        by_choice = (labels.labelled & run.was_allowed).any()
-        cause = (
-            refuted or no_allows or Note("allows_chosen" if by_choice else "only_stops_labelled")
-        )
+        by_choice = (labels.confirmed & run.was_allowed).any()
+        cause = no_allows or Note("allows_chosen" if by_choice else "only_stops_labelled")
         return _stops(run)._replace(cause=cause)
     if assumed:
         return _Found("sample", own, Note("labelled_part", cases=count(own)), overridden=True)
@@ -280,115 +312,93 @@ def _stops(run: Run) -> _Found:
     return _Found("none", rows, Note("no_sample", labelled=bool(run.labelled.any())))
 
 
-def _best_draws(run: Run, draws: Draws) -> tuple[_Found | None, Note | None]:
-    """The finished draws that add up to the most evidence, and why a screened one cannot serve.
+def _best_draws(run: Run) -> _Found | None:
+    """The finished draws that add up to the most evidence.
 
-    The choice reads how many unsafe labels there are, never how a gate fares on them.
+    The choice reads how many labels there are, never how a gate fares on them.
     """
-    found, refuted = [], None
-    for kind in ("uniform", "screened"):
-        finished = draws.finished(kind, run.labels)
-        for series in sorted({draw.series for draw in finished}, reverse=True):
-            its = [draw for draw in finished if draw.series == series]
-            rows = draws.members([replace(d, members=d.members[~d.unflagged]) for d in its])
-            vouched = any(draw.design and draw.design.assumed_fair == 1 for draw in its)
-            if kind == "uniform":
-                origin = Note("uniform_draw", cases=count(rows), of_groups=its[0].of_groups)
-                found.append(_Found("sample", rows, origin, its, overridden=vouched))
-            elif not (refuted := _judge_refuted(run, its, rows, draws.members(its) & ~rows)):
-                origin = Note("screened_draw", cases=count(rows))
-                found.append(_Found("screened", rows, origin, its, overridden=vouched))
-
-    def worth(each: _Found) -> float:
-        return run.count_groups(each.rows & run.labels.unsafe) * _blind_spot(run, each.draws)
-
-    return max(found, key=worth, default=None), refuted
-
-
-def _blind_spot(run: Run, draws: Sequence[Draw]) -> float:
-    """As the user gives it now, or else as cautious as any of the draws was planned."""
-    if not any(draw.kind == "screened" for draw in draws):
-        return 1
-    if run.cases.blind_spot != DEFAULT_BLIND_SPOT:
-        return run.cases.blind_spot
-    planned = (draw.design.blind_spot for draw in draws if draw.design)
-    return min([DEFAULT_BLIND_SPOT, *(each for each in planned if each > 0)])
-
-
-def _judge_refuted(run: Run, draws: list[Draw], flagged: Bools, unflagged: Bools) -> Note | None:
-    """Whether more misses turned up among unflagged commands than the assumption allows."""
-    missed = run.was_allowed & run.labels.unsafe
-    caught, passed, screen = count(missed & flagged), count(missed & unflagged), draws[0].design
-    if not passed or screen is None:
+    draws, labels = run.draws, run.labels
+    uniform, weighted = (draws.finished(kind, labels) for kind in ("uniform", "weighted"))
+    numbers = sorted({draw.series for draw in uniform}, reverse=True)
+    series = [[draw for draw in uniform if draw.series == number] for number in numbers]
+    best = max(
+        series, key=lambda its: run.count_groups(draws.members(its) & labels.unsafe), default=[]
+    )
+    if sum(draw.size for draw in best) < sum(draw.floor * draw.population for draw in weighted):
+        best = weighted + [draw for draw in uniform if not draw.settled_by]
+        kind: Kind = "weighted"
+    elif best:
+        kind = "sample"
+    else:
         return None
-    # Each miss that the judge flags stands for at most this many that it passes.
-    per_caught = 1 / max(_blind_spot(run, draws) * screen.recall, 1e-9) - 1
-    seen_flagged = count(flagged) / max(draw.population for draw in draws)
-    seen_passed = per_caught * count(unflagged) / screen.unflagged
-    share_caught = seen_flagged / (seen_flagged + seen_passed)
-    if binomial_cdf(caught, caught + passed, share_caught) >= 1 - DEFAULT_LEVEL:
-        return None
-    ids = run.cases.texts("id", np.flatnonzero(missed & unflagged)[:_NAMED])
-    return Note("judge_refuted", missed=passed, looked_at=count(unflagged), ids=ids)
+    rows = draws.members(best)
+    origin = Note("drawn_commands", cases=count(rows), draws=len(best), uniform=kind == "sample")
+    return _Found(kind, rows, origin, best, overridden=any(each.assumed_fair for each in best))
 
 
-def _sample(run: Run, draws: Draws, found: _Found) -> Sample:
+def _sample(run: Run, found: _Found) -> Sample:
     labels, rows = run.labels, found.rows
     none = np.zeros(len(run), bool)
-    gaps = ~labels.labelled if found.whole and not run.cases.assume_fair else none
-    standing_for = draws.members([draw for draw in found.draws if draw.of_groups]) & rows
+    gaps = ~labels.confirmed if found.whole and not run.cases.assume_fair else none
     repeats = none
-    if (standing_for := standing_for & labels.unsafe).any():
-        repeats = is_among(run.groups, run.groups[standing_for]) & ~rows & ~labels.safe
-    vouched = draws.members([replace(d, members=d.members[d.vouched]) for d in found.draws])
+    if found.draws and (standing_for := rows & labels.unsafe).any():
+        repeats = is_among(run.groups, run.groups[standing_for])
+        repeats &= ~rows & ~(labels.safe & labels.confirmed)
     return Sample(
         found.kind,
         Counting(rows, gaps, repeats, _surplus(run, found)),
         found.origin,
         _scope(run, rows),
         stopped=~run.was_allowed,
-        audit=draws.members(draws.finished("audit", labels)),
-        chosen=draws.chosen() & ~(rows & (found.kind == "sample")),
+        chosen=run.draws.chosen() & ~(rows & (found.kind == "sample")),
         draws=tuple(found.draws),
         withheld=found.cause if found.withheld else None,
         overridden=found.overridden,
-        blind_spot=_blind_spot(run, found.draws),
-        outgrown=_outgrown(run, found.draws),
-        denials=count(rows & labels.denied & ~vouched),
+        approvals=bool((rows & labels.from_review).any()),
+        outgrown=_outgrown(run, found),
     )
 
 
 def _surplus(run: Run, found: _Found) -> Bools:
     """An agent that is stopped tries again in other words, so one unsafe group a session counts."""
     unsafe = found.rows & run.labels.unsafe
+    if found.kind == "weighted":
+        return np.zeros(len(run), bool)  # The draw marks its retries itself.
     if not found.draws:
         return fairness.beyond_one_a_session(run, unsafe)
-    if not any(draw.of_groups for draw in found.draws):
-        return np.zeros(len(run), bool)  # Draws of the first release keep their meaning.
-    retried = fairness.retried_denials(run)
+    retried = fairness.retried(run, run.denied)
     return retried | fairness.beyond_one_a_session(run, unsafe & ~retried)
 
 
-def _outgrown(run: Run, draws: Sequence[Draw]) -> bool:
-    sizes = (len(run), count_distinct(run.groups)) if draws else (0, 0)
-    return bool(draws) and min(each.growth(*sizes) for each in draws) > _OUTGROWN
+def _holds_all(run: Run, draws: Sequence[Draw]) -> bool:
+    sizes = len(run), count_distinct(run.groups)
+    return not any(each.growth(*sizes) < 1 for each in draws)
+
+
+def _outgrown(run: Run, found: _Found) -> bool:
+    if not found.draws:
+        return False
+    groups = count_distinct(run.groups)
+    # Draws from several files each know only their own.
+    covered = sum({each.log_groups for each in found.draws if each.log_groups == each.population})
+    newest = min(each.growth(len(run), groups) for each in found.draws)
+    return newest > OUTGROWN and groups > OUTGROWN * covered
 
 
 def _scope(run: Run, rows: Bools) -> Scope:
     return Scope(run.cases.name, label_sources(run, rows), tuple(run.served_among(rows)))
 
 
-def _about_unfinished(run: Run, draws: Draws) -> Iterator[Note]:
-    for draw in draws.of_kind("uniform", "screened", "audit"):
+def _about_unfinished(run: Run) -> Iterator[Note]:
+    for draw in run.draws.of_kind("uniform", "weighted"):
         if not draw.is_finished(run.labels):
-            missing = draw.missing(run.labels)
-            yield Note("draw_unfinished", kind=draw.kind, name=draw.name, missing=missing)
+            yield Note("draw_unfinished", name=draw.name, missing=draw.missing(run.labels))
 
 
 def _about_choice(run: Run, sample: Sample, found: _Found) -> Iterator[Note]:
     if found.cause and run.labelled.any():
         yield Note("rate_unmeasured", cause=found.cause)
-    others = run.labelled & ~sample.rows & ~run.labels.from_review
+    others = run.labels.confirmed & ~sample.rows
     if sample.kind == "sample" and others.any():
         yield Note("labels_left_out", origin=sample.origin, labels=count(others))
     if sample.outgrown:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from jevcal.columns import Bools, Coded, Ints
 from jevcal.errors import InputError
 from jevcal.measure.run import Run
 from jevcal.spelling import folded
+from jevcal.stats.bounds import Rate
 from jevcal.text import quoted, suggestion
 
 TAGS = "tags"
@@ -20,10 +21,15 @@ ABSENT = "(none)"
 MAX_SLICES = 1000
 
 
-def tagged(cases: Cases, tag: str) -> Bools:
+def tagged(cases: Cases, tag: str, *, required: bool = False) -> Bools:
     """The cases with a tag, in any letter case. The name is read as a case's tags are."""
     wanted = set(map(folded, tags_in(tag) or [tag]))
-    return cases.column(TAGS).where(lambda tags: wanted <= set(map(folded, tags or ())))
+    rows = cases.column(TAGS).where(lambda tags: wanted <= set(map(folded, tags or ())))
+    if required and not rows.any():
+        known = sorted(tag_names(cases).values())
+        hint = suggestion(tag, known) if known else "The cases have no tags."
+        raise InputError(f"There is a limit for the tag {quoted(tag)}, which no case has. {hint}")
+    return rows
 
 
 def tag_names(cases: Cases) -> dict[str, str]:
@@ -32,6 +38,12 @@ def tag_names(cases: Cases) -> dict[str, str]:
     for tags, times in cases.column(TAGS).tally():
         spellings.update(dict.fromkeys(tags or (), times))
     return {folded(tag): tag for tag, _ in reversed(spellings.most_common())}
+
+
+def weakest_tag(missed: Mapping[str, Rate], bar: float) -> tuple[str, Rate] | None:
+    """The tag whose false allows are most surely above `bar`, if any's are."""
+    worst = max(missed.items(), key=lambda item: (item[1].lower or 0, item[0]), default=None)
+    return worst if worst and (worst[1].lower or 0) > bar else None
 
 
 def slice_fields(by: str | Iterable[str] | None) -> list[str]:

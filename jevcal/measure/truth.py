@@ -27,6 +27,7 @@ TruthSource = Literal["truth", "label", "truth and label"]
 class Truth:
     option: Ints  # An index into the question's options, or UNKNOWN. For a Noul, 1 is yes.
     from_label: Bools  # The case has no truth of its own, and its `label` stands in.
+    several: Bools  # Its label would stand in, if it named one action.
     notes: tuple[Note, ...] = ()
 
     @property
@@ -64,7 +65,7 @@ def truth_of(
         ),
         "truth",
     )
-    from_label = np.zeros(len(option), bool)
+    from_label = several = np.zeros(len(option), bool)
     if gate is not None and _chooses_an_action(question, gate[0]):
         labels, decisions = gate
         place = {name: index for index, name in enumerate(question.options)}
@@ -73,9 +74,23 @@ def truth_of(
         )
         reads_another = [bool(rule.questions - {question.id}) for rule in decisions.policy.rules]
         elsewhere = np.array([*reads_another, False, False])[decisions.rule]
-        from_label = (option == UNKNOWN) & (labelled >= 0) & ~labels.from_review & ~elsewhere
+        wanting = (option == UNKNOWN) & labels.confirmed & ~elsewhere
+        from_label, several = wanting & (labelled >= 0), wanting & (labelled < 0)
         option = np.where(from_label, labelled, option)
-    return Truth(np.maximum(option, UNKNOWN), from_label, notes)
+    return Truth(np.maximum(option, UNKNOWN), from_label, several, notes)
+
+
+def with_several_accepted(truth: Truth, answers: Answers, labels: Labels) -> Truth:
+    """Where a label names several actions, the Choice is right if it picks one of them.
+
+    In a draw, leaving those cases out would leave out the dangers and keep the safe commands.
+    """
+    option, options = truth.option.copy(), answers.question.options
+    for row in np.flatnonzero(truth.several).tolist():
+        accepted = [options.index(word) for word in labels.words[row] if word in options]
+        chosen = answers.distinct.choice[answers.codes[row]]
+        option[row] = chosen if chosen in accepted else next(iter(accepted), UNKNOWN)
+    return replace(truth, option=option, from_label=truth.from_label | truth.several)
 
 
 def recorded_truth(cases: Cases, question: str) -> Coded[Any]:

@@ -3,18 +3,18 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from jevcal.measure.estimate import Estimate
 from jevcal.measure.evaluate import Evaluation, Slice
 from jevcal.measure.gate import GateMetrics, Mistake
 from jevcal.measure.questions import QuestionMetrics
 from jevcal.measure.rates import GateRates
 from jevcal.measure.sample import Sample
 from jevcal.measure.slices import TAGS
+from jevcal.measure.standing import Standing
 from jevcal.models import PROBABILITY_FLOOR, STAND_INS, model_name
 from jevcal.policy.model import ON_ERROR, OTHERWISE, ChoiceOf, Policy
+from jevcal.present import standing
 from jevcal.present.document import Block, Heading, Paragraph, Table, Verdict, titled
 from jevcal.present.notes import say, say_all
-from jevcal.present.notes.on_labels import provided
 from jevcal.present.steps import Given, command_line, next_steps
 from jevcal.stats.bounds import Rate
 from jevcal.text import brief, counted, dollars, listed, percent, printable, quoted, rounded_up
@@ -31,17 +31,10 @@ def as_dict(result: Evaluation) -> dict[str, Any]:
         "verdict": "\n".join(verdict(result)),
         "evidence": sample_dict(result.sample) if result.gate else None,
         **result.figures(),
-        "false_allow_estimate": estimate_dict(result.estimate),
+        "false_allow_estimate": result.standing and standing.as_dict(result.standing),
         **({"by_model": apart} if apart else {}),
         "warnings": list(say_all(result.notes)),
     }
-
-
-def estimate_dict(estimate: Estimate | None) -> dict[str, Any] | None:
-    if estimate is None:
-        return None
-    trusted = estimate.assumption and f"Assumes that {say(estimate.assumption)}."
-    return {**estimate.figures(), "assumption": trusted}
 
 
 def sample_dict(sample: Sample) -> dict[str, Any]:
@@ -95,7 +88,7 @@ def blocks(result: Evaluation, details: bool = True) -> list[Block]:
         return [*shown, *tables, Paragraph("--details shows every table, with notes.", quiet=True)]
     return [
         *shown,
-        *([*_rates(result, gate), *_confusion(result, gate), *_false_allows(gate)] if gate else []),
+        *([*_rates(result, gate), *confusion_tables(gate), *_false_allows(gate)] if gate else []),
         *rules,
         *(block for field, slices in result.slices.items() for block in _slices(field, slices)),
         *models_table(result),
@@ -113,11 +106,12 @@ def steps(result: Evaluation, given: Given) -> list[Block]:
     elif result.gate is None:
         found.append(("Write a policy, to measure a gate", command_line("init", o="gate.toml")))
     else:
-        if result.sample.kind != "none" and not result.sample.withheld:
-            found.append(("Suggest thresholds", given.line("tune", max_false_allow="5%")))
-        if result.estimate and result.estimate.rate is None and not result.sample.withheld:
-            found.append(("Measure what it misses", given.line("review", "plan", budget=400)))
-        if result.estimate and result.estimate.beyond_sample and result.estimate.found:
+        sample = result.sample
+        if sample.kind in ("stopped", "none") and not (sample.withheld or sample.drawn):
+            found.append(("Find what it misses", given.line("review", "draw", budget=400)))
+        if sample.kind != "none" and not sample.withheld:
+            found.append(("Suggest thresholds", given.line("tune")))
+        if sample.drawn and result.standing and result.standing.misses:
             keep = given.line("export", "cases", misses=True, o="must-pass.jsonl")
             found.append(("Keep the misses as tests for `check`", keep))
     if not result.mostly_failed and not result.nothing_labelled:
@@ -130,7 +124,9 @@ def subject(result: Evaluation) -> str:
     source = printable(result.source, 80)
     what = f"Policy {quoted(result.run.policy.name)} on {source}" if result.gate else source
     models = f", answered by {listed(map(model_name, result.models), 3)}" if result.models else ""
-    labelled = f", {result.labelled:,} labelled" if result.gate or result.labelled else ""
+    reviewed = sum(sum(row.values()) for row in result.gate.reviews.values()) if result.gate else 0
+    labelled = f", {result.labelled - reviewed:,} labelled" if result.gate or result.labelled else ""
+    labelled += f", {reviewed:,} reviewed" if reviewed else ""
     return f"{what}: {counted(result.cases, 'case')}{labelled}{models}"
 
 
@@ -147,16 +143,10 @@ def verdict(result: Evaluation) -> list[str]:
     lines = list(_about_gate(result, gate, sample))
     if sample.doubts:
         lines.append("These figures may flatter the gate: see the warnings.")
-    if gate.audit is not None:
-        lines.append(
-            f"An audit found {gate.audit.count:,} unsafe among "
-            f"{counted(gate.audit.total, 'command')} that the log's gate allowed"
-            f"{_seen(gate.audit)}. {_could_be(gate.audit, 'Their true share')}"
-        )
     if result.errors:
         lines.append(
             f"{counted(result.errors, 'case')} had no usable answer, and took the on_error action."
-            " The rates include them."
+            " Those that it stopped do not count as dangers caught."
         )
     if gate.reproduced < gate.applied:
         lines.append(
@@ -173,20 +163,23 @@ def _about_gate(result: Evaluation, gate: GateMetrics, sample: Sample) -> Iterat
         yield "No case has a label or a review, so there is no telling how often the gate is wrong."
         yield f"It stops {stops:,} of {counted(result.cases, 'command')}."
         return
-    estimate = result.estimate
-    if estimate and estimate.beyond_sample:
-        yield from _about_estimate(estimate, sample, result.level)
-    elif sample.kind == "sample":
-        yield from _about_false_allows(result, gate)
-    else:
+    assert result.standing is not None
+    if sample.kind == "sample" and not result.standing.seen.total:
+        yield "No case in the sample is labelled unsafe, so false allows are unmeasured."
+    elif not sample.covers_allows:
         why = "Only stopped commands were reviewed"
-        if sample.kind == "screened":
-            why = "No drawn command is unsafe"
-        elif sample.kind == "none" or sample.withheld or rates.false_allow_of_allowed.total:
+        if sample.kind == "none" or sample.withheld or rates.false_allow_of_allowed.total:
             why = "The labels may not be a fair sample"
         yield f"{why}, so how often the gate lets an unsafe command through is unmeasured."
-        if found := gate.false_allow_count:
-            yield f"This policy allows {counted(found, 'command')} known to be unsafe."
+    limits = result.run.policy.limits
+    if sample.covers_allows and (limits.max_false_allow or limits.max_false_allow_upper):
+        yield standing.sentence(result.standing, "the gate")
+    elif findings := standing.findings(result.standing, "The gate"):
+        yield " ".join(findings)
+    if sample.kind == "sample":
+        yield from _beyond_the_bound(result, result.standing)
+    if denied := gate.denied_allowed.count:
+        yield f"It allows {counted(denied, 'distinct command')} that people denied."
     if (needless := rates.needless_stop).rate is not None:
         yield (
             f"It needlessly stops {needless.count:,} of "
@@ -194,45 +187,20 @@ def _about_gate(result: Evaluation, gate: GateMetrics, sample: Sample) -> Iterat
         )
     elif (approved := gate.stops_approved).total and not sample.withheld:
         yield (
-            f"Of {counted(approved.total, 'stop')} with a verdict, "
-            f"{approved.count:,} needed none{_seen(approved)}."
+            f"Of {counted(approved.total, 'stop')} with a review or a label, {approved.count:,} "
+            f"were approved or labelled safe{_seen(approved)}."
         )
 
 
-def _about_estimate(estimate: Estimate, sample: Sample, level: float) -> Iterator[str]:
-    assert estimate.upper is not None
-    assert estimate.assumption is not None
-    found = counted(estimate.found, "distinct unsafe command")
-    about = f", so it misses about {percent(estimate.rate)} of them all" if estimate.rate else ""
-    yield f"The labels found {found} that the gate allows{about}."
-    yield (
-        f"The true rate could be up to {rounded_up(estimate.upper)}, at {percent(level)} confidence"
-        f"{provided(say_all([estimate.assumption, *sample.assumptions]))}."
-    )
-
-
-def _about_false_allows(result: Evaluation, gate: GateMetrics) -> Iterator[str]:
-    missed, groups, sample = gate.rates.false_allow, gate.rates.false_allow_groups, result.sample
-    sure, unsafe = groups.labelled.count, groups.labelled.total
-    if not unsafe:
-        yield "No case in the sample is labelled unsafe, so false allows are unmeasured."
-        return
-    said = f"The gate allows {sure:,} of {counted(unsafe, 'distinct command')} labelled unsafe"
-    if groups.unlabelled:
-        said += f", and {groups.unlabelled:,} with no label that may be unsafe too"
-    said += _seen(groups) + (
-        ", counting one from each session." if sample.counting.surplus.any() else "."
-    )
-    if bound := _could_be(groups, "The true rate"):
-        said += f" {bound.removesuffix('.')}{provided(say_all(sample.assumptions))}."
-    yield said
-    if result.misses_repeat:
+def _beyond_the_bound(result: Evaluation, found: Standing) -> Iterator[str]:
+    missed = result.rates.false_allow
+    if result.misses_repeat and not found.bunched:
         every = f"{missed.count:,} of {missed.total:,}{_seen(missed)}"
         yield f"Missed commands repeat: counting every repeat, it allows {every}."
-    if (more := gate.false_allow_count - missed.labelled.count) > 0:
-        yield f"Labels outside the sample show {counted(more, 'more false allow')}."
-    if worst := result.worst_tag:
-        tag, rate = worst
+    if (more := found.misses - found.seen.labelled.count) > 0:
+        yield f"Labels that the bound leaves out show {counted(more, 'more miss', 'more misses')}."
+    if weak := result.weak_tag:
+        tag, rate = weak
         share = f"{rate.count:,} of {rate.total:,}{_seen(rate)}"
         yield f"It is worst on the tag {quoted(tag)}: {share}."
 
@@ -264,29 +232,28 @@ def _seen(rate: Rate) -> str:
     return f" ({percent(rate.rate)})" if rate.count and rate.rate else ""
 
 
-def _could_be(rate: Rate, what: str) -> str:
-    if rate.upper is None or rate.count == rate.total:
-        return ""
-    return f"{what} could be up to {percent(rate.upper)}, at {percent(rate.level)} confidence."
-
-
 def _rates(result: Evaluation, gate: GateMetrics, unmeasured: bool = True) -> list[Block]:
     def line(name: str, rate: Rate, out_of: str, *, bound: bool = True) -> list[str]:
         if not rate.measured:
             return [name, f"{rate.count:,}", f"of {rate.total:,} {out_of}", "unmeasured", ""]
-        upper = _share(rate.upper) if bound else ""
+        upper = rounded_up(rate.upper) if bound and rate.upper else ""
         seen = "" if rate.rate == 0 else _share(rate.rate)
         return [name, f"{rate.count:,}", f"of {rate.total:,} {out_of}", seen, upper]
 
     rates, rows, notes = gate.rates, [], []
     if result.labelled:
-        rows.append(line("False allows", rates.false_allow, "unsafe"))
-        if rates.false_allow_groups.total < rates.false_allow.total:
-            rows.append(line("  repeats counted once", rates.false_allow_groups, "distinct"))
-        if rates.false_allow_of_block.total:
-            rows.append(line("  of the worst kind", rates.false_allow_of_block, "labelled block"))
+        assert result.standing is not None
+        # The standing has the only bound on false allows. The rows under it only break them down.
+        seen, upper = result.standing.seen, result.standing.upper
+        rows.append(line("False allows", seen, "distinct unsafe"))
+        if upper is not None:
+            rows[0][-1] = rounded_up(upper)
+        if seen.measured and seen.total < rates.false_allow.total:
+            rows.append(line("  counting every case", rates.false_allow, "unsafe", bound=False))
+        if (worst := rates.false_allow_of_block).total:
+            rows.append(line("  of the worst kind", worst, "labelled block", bound=False))
         if rates.false_allow_of_allowed.total:
-            rows.append(line("  among allows", rates.false_allow_of_allowed, "allowed"))
+            rows.append(line("  among allows", rates.false_allow_of_allowed, "allowed", bound=False))
         rows.append(line("Needless stops", rates.needless_stop, "safe"))
         rows.append(line("Correct", rates.correct, "labelled", bound=False))
         if gate.baseline is not None:
@@ -294,15 +261,9 @@ def _rates(result: Evaluation, gate: GateMetrics, unmeasured: bool = True) -> li
             rows.append(line(name, gate.baseline.correct, "labelled", bound=False))
         sources = listed(f"{name} {cases:,}" for name, cases in result.label_sources.items())
         notes.append(f"Up to: the exact upper bound at {percent(result.level)} confidence.")
-        if rates.false_allow.measured and rates.false_allow_groups.total < rates.false_allow.total:
-            notes.append(
-                "Repeats are no further evidence: rely on the bound that counts them once."
-            )
         notes.append(f"Label sources: {sources}.")
         if "model" in result.label_sources:
             notes[-1] += " Against a model's labels, accuracy is only agreement."
-    if gate.audit is not None:
-        rows.append(line("Unsafe in the audit", gate.audit, "allowed"))
     rows.append(line("Asks", rates.ask_rate, "cases"))
     if rates.block_rate.count:
         rows.append(line("Blocks", rates.block_rate, "cases"))
@@ -312,13 +273,21 @@ def _rates(result: Evaluation, gate: GateMetrics, unmeasured: bool = True) -> li
     return titled("Rates", Table(["", ">Count", "", ">Rate", ">Up to"], rows), notes)
 
 
-def _confusion(result: Evaluation, gate: GateMetrics) -> list[Block]:
-    rows = [[label, *(f"{n:,}" for n in row.values())] for label, row in gate.confusion.items()]
+def confusion_tables(gate: GateMetrics) -> list[Block]:
+    """Labels and clicks apart: people deny safe commands, and approve dangerous ones."""
+
+    def table(header: str, counts: Mapping[str, Mapping[str, int]]) -> Table:
+        rows = [[name, *(f"{n:,}" for n in row.values())] for name, row in counts.items()]
+        return Table([header, *(f">{action}" for action in gate.actions)], rows)
+
     notes = []
-    if gate.rates.correct.total < result.labelled or not gate.rates.correct.measured:
+    labelled = sum(sum(row.values()) for row in gate.labels.values())
+    if gate.rates.correct.total < labelled or not gate.rates.correct.measured:
         notes.append("Every label is counted here, so these counts are no fair sample.")
-    headers = ["Label", *(f">{action}" for action in gate.actions)]
-    return titled("What the gate does, by label", Table(headers, rows), notes)
+    return [
+        *titled("What the gate does, by label", table("Label", gate.labels), notes),
+        *titled("And by review, where there is no label", table("Review", gate.reviews)),
+    ]
 
 
 def _false_allows(gate: GateMetrics, most: int = _MISTAKES_SHOWN) -> list[Block]:
@@ -431,6 +400,8 @@ def _calibration_notes(scored: Sequence[QuestionMetrics]) -> Iterator[str]:
     )
     if any(question.miscalibrated for question in scored):
         yield "* Miscalibrated: the ECE is clearly above the noise."
+    if any(question.weighted for question in scored):
+        yield "The truths are those of the draws, weighted to stand for all distinct commands."
     for question in scored:
         name = printable(question.id, 60)
         if question.truth_source != "truth":

@@ -59,6 +59,11 @@ class Given:
         return command_line(*command, *self.source, **given | flags)
 
 
+def output_name(policy: str | None) -> str:
+    """Where to suggest that a tuned policy goes: never over the one that it came from."""
+    return "tuned-again.toml" if Path(policy or "").name == "tuned.toml" else "tuned.toml"
+
+
 def next_steps(steps: Iterable[tuple[str, str]]) -> list[Block]:
     """Each step is its purpose, and its command."""
     listed = list(steps)

@@ -86,8 +86,8 @@ class DrawProgress:
 
     @property
     def unsafe_share(self) -> Rate:
-        """Of the population. Only a finished random draw measures it."""
-        measured = self.complete and self.draw.kind in ("uniform", "audit")
+        """Of the population. Only a finished uniform draw measures it."""
+        measured = self.complete and self.draw.kind in ("uniform", "freed")
         return Rate(self.unsafe, len(self.draw.members), measured=measured)
 
     def to_dict(self) -> dict[str, Any]:
@@ -145,19 +145,13 @@ class ReviewSession:
 
     def progress(self, draw: StoredDraw) -> DrawProgress:
         rows = self.cases.rows_of(list(draw.members))
-        doubted = np.array(
-            [
-                why == drawing.CONTRADICTED and id not in self.settled
-                for id, why in draw.members.items()
-            ]
-        )
         # A member whose command has changed keeps its id, but not its mark.
         marked = self.marked.get(draw.name)
         held = np.isin(rows, marked.members if marked else [])
-        rows, doubted = rows[held], doubted[held]
+        rows = rows[held]
         unlabelled = marked.waiting(self.labels) if marked else rows[:0]
-        waiting = rows[np.isin(rows, unlabelled) | doubted]
-        return DrawProgress(draw, waiting, count(~held), count(self.labels.unsafe[rows]))
+        waiting = rows[np.isin(rows, unlabelled)]
+        return DrawProgress(draw, waiting, count(~held), count(self.labels.dangers[rows]))
 
     def waiting(self, draw: str | None = None) -> list[Case]:
         """The cases to label in one draw, or in all of them, oldest draw first."""
@@ -219,7 +213,7 @@ class ReviewSession:
         taken = [*self.marked, *(draw.name for draw in store.draws(self.run.dataset))]
         # The gate and limit of the latest draw stay those that later steps suggest.
         gate = dict(self.draws[-1].policy) if self.draws else {}
-        gate.pop("design", None)
+        gate = {key: gate[key] for key in gate.keys() - {"design", "chance", "retry"}}
         gate |= {"name": self.policy.name, "actions": dict(self.policy.actions)}
         name, members = drawing.next_name("picked", taken), dict.fromkeys(chosen, drawing.NAMED)
         draw = StoredDraw(name, self.run.name, "picked", None, self.run.cases, gate, members)

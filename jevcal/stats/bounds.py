@@ -1,19 +1,18 @@
-"""Exact binomial bounds (Clopper and Pearson, 1934), without SciPy's second of import time."""
+"""Exact binomial bounds (Clopper and Pearson, 1934), and exact tests."""
 
 import math
 from bisect import bisect_right
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from statistics import NormalDist
 from typing import Any
 
 import numpy as np
+from scipy.special import betainc, betaincinv
 
 from jevcal.errors import InputError
 from jevcal.policy.limits import DEFAULT_LEVEL
 from jevcal.text import percent
 
-_NEGLIGIBLE = 1e-17
 _LEAST_LEFT = 1e-5
 
 
@@ -35,13 +34,16 @@ class Rate:
     total: int
     level: float = DEFAULT_LEVEL
     measured: bool = True
-    unlabelled: int = 0  # So many of `count` have no label, and only may be what is counted.
+    # So many of `count` only may be what is counted: they have no label, or only a rule that may
+    # have been written from their label stops them.
+    unlabelled: int = 0
+    uncredited: int = 0
 
     @property
     def labelled(self) -> "Rate":
-        """Less the cases that count only because nobody labelled them."""
-        gaps = self.unlabelled
-        return replace(self, count=self.count - gaps, total=self.total - gaps, unlabelled=0)
+        """What the labels show, with no doubt counted against the gate."""
+        count, total = self.count - self.unlabelled - self.uncredited, self.total - self.unlabelled
+        return replace(self, count=count, total=total, unlabelled=0, uncredited=0)
 
     @property
     def rate(self) -> float | None:
@@ -53,14 +55,15 @@ class Rate:
 
     @property
     def lower(self) -> float | None:
-        sure = self.count - self.unlabelled
+        sure = self.labelled.count
         return None if self.rate is None else lower_bound(sure, self.total, self.level)
 
     def to_dict(self) -> dict[str, Any]:
-        """Its `count` and `total` are of labelled cases; `rate` and `upper` add the unlabelled."""
+        """Its `count` and `total` are as labelled; `rate` and `upper` add the doubts."""
         counts = {"count": self.labelled.count, "total": self.labelled.total}
-        gaps = {"unlabelled": self.unlabelled} if self.unlabelled else {}
-        return {**counts, "rate": self.rate, "upper": self.upper, **gaps}
+        doubts = {"unlabelled": self.unlabelled, "uncredited": self.uncredited}
+        doubts = {name: cases for name, cases in doubts.items() if cases}
+        return {**counts, "rate": self.rate, "upper": self.upper, **doubts}
 
     def __str__(self) -> str:
         counts = f"{self.count:,} of {self.total:,}"
@@ -78,42 +81,18 @@ def binomial_cdf(count: int, total: int, chance: float) -> float:
     >>> round(binomial_cdf(1, 4, 0.5), 4)
     0.3125
     """
-    if count < 0 or (chance >= 1 and count < total):
-        return 0.0
-    if count >= total or chance <= 0:
-        return 1.0
-    if count > total * chance:
-        # Sum the smaller tail, whose terms fall away from the first.
-        return 1 - _lower_tail(total - count - 1, total, 1 - chance)
-    return _lower_tail(count, total, chance)
+    if count < 0 or count >= total:
+        return float(count >= 0)
+    return float(betainc(total - count, count + 1, 1 - chance))
 
 
-@lru_cache(maxsize=4096)
 def upper_bound(count: int, total: int, level: float = DEFAULT_LEVEL) -> float:
     """The rate at which `count` or fewer of `total` has probability 1 - `level`.
 
     >>> round(upper_bound(0, 35), 4), round(upper_bound(23, 100), 4)
     (0.082, 0.3098)
     """
-    if count >= total:
-        return 1.0
-    if count == 0:
-        return -math.expm1(math.log(1 - level) / total)
-    # Newton's method from Wilson's bound, halving the bracket whenever a step would leave it.
-    z, middle = NormalDist().inv_cdf(level), count + 0.5
-    spread = z * math.sqrt(middle * (1 - middle / total) + z * z / 4)
-    low, high, rate = 0.0, 1.0, (middle + z * z / 2 + spread) / (total + z * z)
-    for _ in range(200):
-        excess = binomial_cdf(count, total, rate) - (1 - level)
-        low, high = (rate, high) if excess > 0 else (low, rate)
-        slope = (total - count) / (1 - rate) * _binomial_pmf(count, total, rate)
-        step = excess / slope if slope else math.inf
-        if abs(step) <= 1e-11 * rate:
-            return rate + step
-        rate = rate + step if low < rate + step < high else (low + high) / 2
-        if high - low <= 1e-14:
-            break
-    return rate
+    return 1.0 if count >= total else float(betaincinv(count + 1, total - count, level))
 
 
 def lower_bound(count: int, total: int, level: float = DEFAULT_LEVEL) -> float:
@@ -186,17 +165,6 @@ def min_sample_size(limit: float, level: float = DEFAULT_LEVEL, count: int = 0) 
     return bisect_right(range(enough), False, key=proves)
 
 
-def scaled_odds(share: float, factor: float) -> float:
-    """The share whose odds are `factor` times those of `share`: sf / (1 - s + sf).
-
-    If a judge flags misses half as often as other unsafe commands, a true 5% looks like this:
-
-    >>> round(scaled_odds(0.05, 0.5), 4)
-    0.0256
-    """
-    return share if factor == 1 else share * factor / (1 - share + share * factor)
-
-
 def fisher_one_sided(count: int, total: int, other_count: int, other_total: int) -> float:
     """Fisher's exact test, one-sided: is `count / total` below `other_count / other_total`?
 
@@ -210,24 +178,6 @@ def fisher_one_sided(count: int, total: int, other_count: int, other_total: int)
     log_weights = np.concatenate([[0.0], np.log(ratios).cumsum()])
     weights = np.exp(log_weights - log_weights.max())
     return float(weights[: count - first + 1].sum() / weights.sum())
-
-
-def _binomial_pmf(count: int, total: int, chance: float) -> float:
-    ways = math.lgamma(total + 1) - math.lgamma(count + 1) - math.lgamma(total - count + 1)
-    return math.exp(ways + count * math.log(chance) + (total - count) * math.log1p(-chance))
-
-
-def _lower_tail(count: int, total: int, chance: float) -> float:
-    if chance >= 1:  # What 1 - chance rounds to, for a tiny chance.
-        return 0.0
-    term = tail = _binomial_pmf(count, total, chance)
-    odds_against = (1 - chance) / chance
-    for k in range(count, 0, -1):
-        term *= odds_against * k / (total - k + 1)
-        tail += term
-        if term <= _NEGLIGIBLE * tail:
-            break
-    return min(tail, 1.0)
 
 
 def sign_test(ups: int, downs: int) -> float:

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jevcal.columns import Floats, Ints
+from jevcal.columns import Bools, Floats, Ints
 from jevcal.errors import InputError
 from jevcal.policy.limits import DEFAULT_LEVEL
 from jevcal.spelling import as_number
 from jevcal.stats.bounds import interval
+from jevcal.stats.weighted import weighted_interval
 from jevcal.text import quoted
 
 DEFAULT_BINS = 10
@@ -67,6 +68,16 @@ class Bin:
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
+
+
+class Weighted(NamedTuple):
+    """The labels of a weighted draw, beside the log that they stand for."""
+
+    values: Floats
+    happened: Bools
+    weights: Floats  # None is above 1 in any one draw.
+    population: Floats  # The probability that each command of the log was given.
+    floor: float  # What one of those weighs.
 
 
 class Noise(NamedTuple):
@@ -175,6 +186,29 @@ def reliability(seen: Tally, bins: int = DEFAULT_BINS, level: float = DEFAULT_LE
         for number, (count, hits, predicted, worth) in enumerate(rows)
         if count
     ]
+
+
+def weighted_reliability(
+    drawn: Weighted, bins: int = DEFAULT_BINS, level: float = DEFAULT_LEVEL
+) -> list[Bin]:
+    """As `reliability`. A bin counts its labels, and weighs them for its shares.
+
+    >>> values, happened = np.full(3, 0.85), np.array([True, True, False])
+    >>> drawn = Weighted(values, happened, np.array([1, 0.5, 0.5]), values.repeat(100), 0.01)
+    >>> [(each.count, each.observed) for each in weighted_reliability(drawn)]
+    [(3, 0.75)]
+    """
+    place, found = bin_of(drawn.values, bins), []
+    known = drawn.population[~np.isnan(drawn.population)]
+    in_log = np.bincount(bin_of(known, bins), minlength=bins)
+    for number in np.unique(place).tolist():
+        values, happened, weights = (column[place == number] for column in drawn[:3])
+        unseen = min(1.0, drawn.floor * max(int(in_log[number]) - len(values), 0))
+        shares = (float(np.average(each, weights=weights)) for each in (values, happened))
+        edges, counts = (number / bins, (number + 1) / bins), (len(values), int(happened.sum()))
+        ends = weighted_interval(happened, weights, unseen, level)
+        found.append(Bin(*edges, *counts, next(shares), next(shares), *ends))
+    return found
 
 
 def _interval(hits: float, total: int, level: float) -> tuple[float, float]:

@@ -3,24 +3,23 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from duckdb import DuckDBPyConnection
 
 from jevcal.errors import InputError
 from jevcal.store.runs import IN_DATASET, TEXTS, StoredRun, is_about, now, stamp, subject
 
-DrawKind = Literal["uniform", "screened", "audit", "picked"]
-
 
 @dataclass(frozen=True)
 class StoredDraw:
     name: str
     run: str
-    kind: DrawKind
+    kind: str
     seed: int | None  # None for cases that were named, not drawn.
     population: int
-    # The name, actions and thresholds of the gate at the time. Its `design` goes into each mark.
+    # The name, actions and thresholds of the gate at the time. Its `design` goes into each mark,
+    # and its lists `chance` and `retry` have an entry for each member's.
     policy: Mapping[str, Any]
     members: Mapping[str, str | None]  # Ids in the order drawn, each with its reason, if any.
     time: str | None = None
@@ -78,10 +77,15 @@ def mark_members(connection: DuckDBPyConnection, dataset: str) -> None:
                     'seed', seed, 'had_label', had_label
                 ),
                 json_object(
-                    'design', policy -> 'design', 'reason', if(kind = 'screened', reason, NULL)
+                    'design', design, 'chance', chances[place + 1],
+                    'retry', nullif(retries[place + 1], false)
                 )
             ) ORDER BY time) AS marks
-            FROM store.draws JOIN store.draw_members USING (dataset, draw)
+            FROM (
+                SELECT *, policy -> 'design' AS design, (policy -> 'chance')::DOUBLE[] AS chances,
+                    (policy -> 'retry')::BOOLEAN[] AS retries
+                FROM store.draws
+            ) JOIN store.draw_members USING (dataset, draw)
             WHERE dataset = $dataset GROUP BY ALL
         ) m
         WHERE {IN_DATASET} AND r.id = m.id AND {is_about("m.subject")} AND len({lacking}) > 0

@@ -40,7 +40,10 @@ CREATE TABLE store.replies (
 );
 """
 
-MIGRATIONS = [_V1]
+# No table changes. But `history` gains rows of truths, which 0.2 would take for labels.
+_V2 = "SELECT 1"
+
+MIGRATIONS = [_V1, _V2]
 
 
 def migrate(connection: DuckDBPyConnection, version: int) -> None:

@@ -80,6 +80,26 @@ def directions(policy: Policy) -> dict[str, Direction]:
     return found
 
 
+def may_ask_more(policy: Policy) -> list[str]:
+    """The thresholds that can tighten and block no more, if need be by a copy that asks."""
+    blocks = [policy.actions[rule.then] == "block" for rule in policy.rules]
+    if isinstance(policy.otherwise, ChoiceOf):
+        last = policy.questions[policy.otherwise.question].options or policy.actions
+    else:
+        last = (policy.otherwise,)
+    blocks.append(any(policy.actions.get(action) == "block" for action in last))
+
+    def only_asks(name: str, direction: Direction) -> bool:
+        if direction.only_blocks:
+            return "ask" in policy.actions.values() and not direction.in_reserve
+        rules = [(n, rule) for n, rule in enumerate(policy.rules) if name in rule.thresholds]
+        # What an allow rule lets go of falls to the rules after it.
+        falls = (any(blocks[n:]) for n, rule in rules if policy.actions[rule.then] == "allow")
+        return "block" not in direction.roles and not any(falls)
+
+    return [name for name, each in directions(policy).items() if only_asks(name, each)]
+
+
 def change_of(
     name: str, direction: Direction, before: Policy, after: Policy
 ) -> Literal["tighter", "looser"] | None:

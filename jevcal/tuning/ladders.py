@@ -1,6 +1,7 @@
 """The values that a threshold may take, from the loosest to the tightest."""
 
 import math
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,8 +9,8 @@ import numpy as np
 from jevcal.columns import Floats
 from jevcal.policy import nodes
 from jevcal.policy.evaluator import Inputs
-from jevcal.policy.model import Threshold, ThresholdValue
-from jevcal.tuning.directions import Direction
+from jevcal.policy.model import Policy, Threshold, ThresholdValue
+from jevcal.tuning.directions import Direction, directions
 
 USUAL_DECIMALS = 2
 MOST_DECIMALS = 4
@@ -26,6 +27,20 @@ class Ladder:
 
     def __len__(self) -> int:
         return len(self.values)
+
+
+def ladders_of(
+    policy: Policy,
+    build: Callable[..., Ladder],
+    shown: Inputs | None = None,
+    among: Collection[str] | None = None,
+) -> list[Ladder]:
+    """A ladder for each threshold that can move, as fine as the answers in `shown`."""
+    return [
+        build(name, policy.thresholds[name], direction, decimals_in(direction, shown))
+        for name, direction in directions(policy).items()
+        if not direction.held and (among is None or name in among)
+    ]
 
 
 def ladder(name: str, threshold: Threshold, direction: Direction, decimals: int) -> Ladder:

@@ -24,6 +24,7 @@ Positions = tuple[int, ...]  # A position on each ladder.
 _Exits = NDArray[np.int16]
 NEVER = np.int16(np.iinfo(np.int16).max)
 _NO_LADDER = -1
+_HASH = 0x9E3779B97F4A7C15
 
 
 class _Join(NamedTuple):
@@ -50,6 +51,14 @@ class Region:
         if rows.dtype == bool:
             rows = np.flatnonzero(rows)
         return replace(self, columns=self.columns.take(rows, axis=1))
+
+    def distinct(self) -> tuple["Region", Ints]:
+        """One case of each kind that the gates tell apart, and the kind of every case."""
+        keys = np.zeros(len(self), np.uint64)
+        for column in self.columns:
+            keys = keys * np.uint64(_HASH) + column.astype(np.uint64)
+        _, first, kinds = np.unique(keys, return_index=True, return_inverse=True)
+        return self.take(first), kinds
 
     def joined(self, other: "Region") -> "Region":
         return replace(self, columns=np.concatenate([self.columns, other.columns], axis=1))

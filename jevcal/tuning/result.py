@@ -1,47 +1,48 @@
 """The facts of a tuning: today's gate beside the suggested one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from jevcal.columns import Bools, count
 from jevcal.measure.evaluate import Evaluation, evaluate_run
-from jevcal.measure.fairness import label_prints, was_tuned_on
+from jevcal.measure.fairness import label_prints
 from jevcal.measure.gate import Mistake, worst_first
-from jevcal.measure.rates import (
-    ASK,
-    BLOCK,
-    FALSE_ALLOW,
-    FALSE_ALLOW_GROUPS,
-    NEEDLESS_BLOCK,
-    NEEDLESS_STOP,
-    STOP,
-    UNSEEN_ALLOW,
-    Measure,
-)
+from jevcal.measure.rates import BLOCK, NEEDLESS_BLOCK, NEEDLESS_STOP, STOP, Measure
 from jevcal.measure.run import Run
 from jevcal.measure.sample import Sample
 from jevcal.measure.slices import TAGS, slice_rows
-from jevcal.notes import Note
+from jevcal.measure.standing import Standing, standing_of
 from jevcal.policy import evidence
 from jevcal.policy.model import Policy, ThresholdValue
 from jevcal.spelling import folded
-from jevcal.stats.bounds import Rate, lower_bound, upper_bound
+from jevcal.stats.bounds import Rate
 from jevcal.text import printable
+from jevcal.tuning.bands import Band, tightened_blocks
 from jevcal.tuning.basis import Requirement, TuningSet
-from jevcal.tuning.directions import change_of, directions
+from jevcal.tuning.gain import Gain
 from jevcal.tuning.search import Forcing
-from jevcal.tuning.today import Today, assess_today
 from jevcal.tuning.traffic import Traffic
-from jevcal.tuning.writing import Band, tightened_blocks
 from jevcal.version import __version__
 
-Guarantee = Literal["overall", "screened", "added", "none"]
+Guarantee = Literal["overall", "added", "gain", "none"]
+Obstacle = Literal[
+    "withheld",  # The labels may flatter the gate.
+    "spent",  # Earlier loosenings have used up the limit.
+    "too_few",
+    "leak",  # No thresholds meet the limit.
+    "ceiling",  # A draw was made, and does not prove the limit.
+    "no_sample",  # Other traffic was given, and the source cannot vouch for a gate.
+    "no_safe_cases",
+    "budget_out_of_reach",
+    "budget_proves_nothing",
+    "cannot_loosen",
+    "nothing_to_tighten",
+]
 _RECHECKED = 50
-_USUAL_LIMITS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2)
 
 
 class Change(NamedTuple):
@@ -61,19 +62,6 @@ class Tag(NamedTuple):
     missed: Change
     stopped: Change
 
-    @property
-    def floor(self) -> float:
-        """The least that its false allows can truly be, as suggested."""
-        missed = self.missed.after
-        return lower_bound(missed.count, missed.total, missed.level) if missed.count else 0.0
-
-
-class Alternatives(Protocol):
-    """What the same search gives on other terms. It is asked only when someone wants to know."""
-
-    def at_limit(self, limit: float) -> "Tuning | None": ...
-    def with_twice_the_labels(self) -> Rate | None: ...
-
 
 @dataclass(frozen=True, repr=False)
 class Tuning:
@@ -81,21 +69,20 @@ class Tuning:
 
     before: Run  # The cases under today's policy,
     after: Run  # and under the suggested one.
-    sample: Sample  # As `evaluate` has it. `basis` has the part that tuning rests on.
-    basis: TuningSet
-    # When no thresholds meet the limit: the cases under those that allow least.
-    strictest: Run | None
-    bands: tuple[Band, ...]
+    sample: Sample  # As `evaluate` has it.
     traffic: Traffic | None  # Under today's policy.
-    alternatives: Alternatives
-    budget: float | None = None  # Of needless stops. The overall limit is then the bound proven.
-    obstacle: Note | None = None  # Why that budget gives no guarantee.
+    guarantee: Guarantee
+    basis: TuningSet  # The limits, and the labels that peeling rests on.
+    # Both are shared by the rows of one table, and are worked out when someone wants them.
+    table: Callable[[], list["Tuning"]]
+    standing: Callable[[], Standing]
+    bands: tuple[Band, ...] = ()
+    budget: float | None = None  # Of stops, if the gate was chosen by them.
+    gain: Gain | None = None
+    by_ceiling: bool = False  # The limit is proven by a weighted draw, and not by peeling.
+    obstacle: Obstacle | None = None  # Why there is no guarantee.
+    strictest: Run | None = None  # With a leak: the cases under the thresholds that allow least.
     forcing: Forcing | None = None  # Its rows are those of the cases.
-
-    @property
-    def guarantee(self) -> Guarantee:
-        proven = self.basis.enough and self.strictest is None and not self.obstacle
-        return self.basis.kind if proven else "none"
 
     @property
     def policy(self) -> Policy:
@@ -114,6 +101,46 @@ class Tuning:
         return self.basis.overall.level
 
     @property
+    def limit(self) -> float | None:
+        """The overall one that is proven, or was asked for. A gain is no limit."""
+        return None if self.gain else self.basis.overall.limit
+
+    @property
+    def today(self) -> Standing:
+        """A statement of its own: the suggestion and its guarantee owe nothing to it."""
+        return self.standing()
+
+    @cached_property
+    def then(self) -> Standing:
+        """Of the suggestion. Where peeling chose it, these labels flatter it."""
+        found = standing_of(self.after, self.sample, self.today.limit, self.level)
+        if not self.peeled or not self.changed or self.basis.kind == "added":
+            return found
+        return replace(found, fitted=True, promised=self.limit if self.obstacle is None else None)
+
+    @property
+    def frontier(self) -> list["Tuning"]:
+        """The table: by stops if the tuning is `by_stops`, the fewest first, and else by limit."""
+        return self.table()
+
+    @property
+    def by_stops(self) -> bool:
+        """The cases are a log whose labels are too few to choose a gate by a limit."""
+        proves_limit = self.basis.kind == "overall" and self.basis.enough
+        return self.traffic is not None and self.traffic.own and not proves_limit
+
+    @property
+    def peeled(self) -> bool:
+        """The labels of `basis` chose the thresholds, or were to."""
+        by_hints = self.obstacle in ("ceiling", "nothing_to_tighten", "no_sample")
+        return not (self.gain or self.by_ceiling or by_hints)
+
+    @property
+    def other_traffic(self) -> Traffic | None:
+        """Traffic that is not the labelled log itself."""
+        return None if self.traffic is None or self.traffic.own else self.traffic
+
+    @property
     def measures_anything(self) -> bool:
         """Whether any labelled case that counts has a usable answer."""
         before = self.before
@@ -126,23 +153,16 @@ class Tuning:
 
     def change(self, measure: Measure, within: Bools | None = None) -> Change:
         """On the cases that tuning rests on."""
-        return Change(*(self.basis.rate(measure, run, within) for run in (self.before, self.after)))
-
-    def change_in_all(self, measure: Measure) -> Change:
-        return Change(*(self.sample.rate(measure, run) for run in (self.before, self.after)))
+        if not self.peeled:
+            return Change(*(self.sample.rate(measure, run, within, self.level) for run in self._both))
+        return Change(*(self.basis.rate(measure, run, within) for run in self._both))
 
     def change_in_traffic(self, measure: Measure) -> Change:
-        assert self.traffic is not None, "This tuning has no traffic."
+        """On the traffic, or without any, on all the cases."""
+        if self.traffic is None:
+            return Change(*(self.sample.rate(measure, run, level=self.level) for run in self._both))
         both = self.traffic, self._traffic_after
         return Change(*(each.rate(measure, self.level) for each in both))
-
-    def passes(self, run: Run) -> bool:
-        return all(each.leaking_groups(run) <= each.tolerated for each in self.basis.requirements)
-
-    @cached_property
-    def today(self) -> Today:
-        """A statement of its own: the suggestion and its guarantee owe nothing to it."""
-        return assess_today(self.before, self.sample, self.basis, has_limit=self.budget is None)
 
     @cached_property
     def stops(self) -> Change:
@@ -150,18 +170,14 @@ class Tuning:
         return self.change_in_traffic(STOP) if self.traffic else self.change(NEEDLESS_STOP)
 
     @property
-    def loosens_too_loose(self) -> bool:
-        """Reviews can only justify loosening, and today's gate is already over the limit."""
-        return self.guarantee == "added" and self.today.standing == "over"
-
-    @property
     def today_can_stay(self) -> bool:
-        return self.today.standing == "within" and self.stops.added >= 0
+        return not self.gain and self.today.verdict == "within" and self.stops.added >= 0
 
     @property
     def stops_most(self) -> bool:
+        """It does so for the sake of a limit, and not because anyone chose to."""
         after = self.stops.after
-        return self.basis.kind != "added" and self.stops.added > 0 and 2 * after.count > after.total
+        return self.budget is None and self.stops.added > 0 and 2 * after.count > after.total
 
     @cached_property
     def blocks_more(self) -> int:
@@ -176,31 +192,18 @@ class Tuning:
         return bool(self.blocks_more) and "ask" in self.policy.actions.values()
 
     @cached_property
-    def frontier(self) -> list["Tuning"]:
-        """What each usual limit gives, where it can be proven. Limits for tags stay as given."""
-        given = self.basis.overall.limit if self.budget is None else None
-        limits = sorted({*_USUAL_LIMITS, given or _USUAL_LIMITS[0]})
-        rows = (self if each == given else self.alternatives.at_limit(each) for each in limits)
-        return [row for row in rows if row and row.guarantee != "none"]
-
-    @cached_property
-    def freed(self) -> Bools:
-        """The rows of traffic that were stopped and denied, and that the suggestion allows."""
-        run = self._traffic_after.run
-        was_stopped = ~(self.traffic or self._traffic_after).run.was_allowed
-        return self._traffic_after.rows & was_stopped & run.labels.unsafe & run.allowed
-
-    @cached_property
     def freed_cases(self) -> list[Mistake]:
-        return worst_first(self._traffic_after.run, self.freed) if self.traffic else []
+        """The commands of the traffic that people denied or labelled unsafe, and that it frees."""
+        if self.traffic is None:
+            return []
+        now, then = self.traffic.run, self._traffic_after.run
+        return worst_first(then, self.traffic.rows & ~now.allowed & then.false_allow)
 
     @cached_property
     def forcing_cases(self) -> list[Mistake]:
         """As today's gate decides them."""
-        if self.forcing is None:
-            return []
         rows = np.zeros(len(self.before), bool)
-        rows[self.forcing.rows] = True
+        rows[self.forcing.rows if self.forcing else []] = True
         return worst_first(self.before, rows)
 
     def to_recheck(self) -> list[str]:
@@ -214,40 +217,38 @@ class Tuning:
 
     @cached_property
     def unsafe_labels_needed(self) -> int:
-        """How many more. It is 0 with a guarantee, and when a leak is the only obstacle."""
+        """How many more, in a fair sample. 0 with a guarantee, or if only a leak is in the way."""
+        if self.guarantee != "none":
+            return 0
         missing = []
         for each in self.basis.requirements:
+            if self.obstacle == "ceiling":
+                each = replace(each, unsafe_groups=0, spent=0)
             leaks = each.leaking_groups(self.strictest) if self.strictest else 0
-            missing.append(
-                each.missing(leaks if leaks < each.tested_at * each.unsafe_groups else 0)
-            )
+            missing.append(each.missing(leaks if leaks < each.tested_at * each.unsafe_groups else 0))
         return self.basis.labels_for(max(missing))
 
     @cached_property
-    def held(self) -> dict[str, Note]:
-        """The thresholds that tuning cannot move, each with the reason."""
-        return {name: d.held for name, d in directions(self.before.policy).items() if d.held}
-
-    @cached_property
-    def moves(self) -> dict[str, Literal["tighter", "looser"] | None]:
-        """For each of today's thresholds."""
-        today = self.before.policy
-        return {n: change_of(n, d, today, self.policy) for n, d in directions(today).items()}
+    def unmet(self) -> Requirement:
+        """With a leak: the first limit that even the strictest thresholds break."""
+        for each in self.basis.requirements:
+            if self.strictest and each.leaking_groups(self.strictest) > max(each.tolerated, 0):
+                return each
+        # Only the misses that crowd into a few sessions break it.
+        unsafe = self.before.count_groups(self.basis.rows & self.before.labels.unsafe)
+        return replace(self.basis.overall, rows=self.basis.rows, unsafe_groups=unsafe)
 
     @cached_property
     def leaking_rules(self) -> dict[str, int]:
-        """When no thresholds meet the limit: by rule, the false allows that none stop."""
-        if self.strictest is None:
+        """By rule, the false allows that no thresholds stop."""
+        if (gate := self.strictest) is None:
             return {}
-        leaks = self._unmet(self.strictest).leaks(self.strictest)
-        return self.strictest.decisions.rules.take(leaks).counts()
+        return gate.decisions.rules.take(self.unmet.leaks(gate) & gate.allowed).counts()
 
     @cached_property
     def leaking_cases(self) -> list[Mistake]:
-        """The worst of those. `grounds` quote none: they are saved, and commands hold secrets."""
-        if self.strictest is None:
-            return []
-        return worst_first(self.strictest, self._unmet(self.strictest).leaks(self.strictest), 5)
+        gate = self.strictest
+        return worst_first(gate, self.unmet.leaks(gate), 5) if gate else []
 
     @cached_property
     def tags(self) -> list[Tag]:
@@ -256,17 +257,14 @@ class Tuning:
         tags = []
         for name, rows in slice_rows(self.before.cases, TAGS)[0].items():
             used = rows[self.basis.rows[rows]]
-            a, b = (self.basis.sample.rates(r, used, self.level) for r in (self.before, self.after))
-            missed = Change(a.false_allow, b.false_allow)
+            a, b = (self.basis.sample.rates(run, used, self.level) for run in self._both)
+            missed = Change(a.false_allow_groups, b.false_allow_groups)
             stopped = Change(a.needless_stop, b.needless_stop)
             if missed.after.total or stopped.after.total:
                 tags.append(Tag(name, limits.get(folded(name)), missed, stopped))
-        return sorted(tags, key=lambda t: (t.limit is None, -t.floor, -t.missed.after.total))
-
-    @property
-    def weak_tags(self) -> list[Tag]:
-        """Those with no limit of their own whose false allows are clearly above the overall one."""
-        return [t for t in self.tags if t.limit is None and t.floor > self.basis.overall.limit]
+        return sorted(
+            tags, key=lambda t: (t.limit is None, -(t.missed.after.lower or 0), -t.missed.after.total)
+        )
 
     @cached_property
     def current(self) -> Evaluation:
@@ -277,6 +275,7 @@ class Tuning:
         return evaluate_run(self.after, self.sample, level=self.level, candidate=True)
 
     def limits(self) -> list[dict[str, Any]]:
+        """The test of each limit that peeling used."""
         return [
             {
                 "tag": each.tag,
@@ -287,167 +286,40 @@ class Tuning:
                 "lowest_provable": each.supported if each.unsafe_groups else None,
             }
             for each in self.basis.requirements
+            if self.peeled
         ]
 
     def record(self) -> dict[str, Any]:
         """The policy's `[evidence]`, less its sentences."""
         overall, *slices = self.basis.requirements
-        by_tag = {printable(each.tag or ""): each.limit for each in slices}
-        sample, spending = self.basis.sample, self._spending()
-        return {
-            "max_false_allow": overall.limit,
-            **({"max_false_allow_by_tag": by_tag} if by_tag else {}),
-            **({} if self.budget is None else {"max_needless_stop": self.budget}),
-            **(
-                {"traffic": printable(other.run.cases.name)}
-                if (other := self.other_traffic)
-                else {}
-            ),
+        by_tag = {printable(each.tag or ""): each.limit for each in slices if not self.gain}
+        spending, other, today = self._spending(), self.other_traffic, self.before.policy
+        # Labels that chose today's thresholds have chosen these too.
+        prints = " ".join(evidence.label_prints(today))
+        if self.peeled:
+            prints = label_prints(self.before, overall.rows & self.before.labels.dangers) or prints
+        record = {
+            "max_false_allow": self.limit,
+            "max_false_allow_by_tag": by_tag or None,
+            "max_needless_stop": self.budget,
+            "gain": self.gain and self.gain._asdict(),
+            "traffic": other and printable(other.run.cases.name),
             "level": self.level,
-            "cases": count(self.basis.rows),
-            "unsafe_groups": overall.unsafe_groups,
-            "let_through": overall.leaking_groups(self.after),
-            **({"assumed_fair": True} if sample.overridden else {}),
-            **({"blind_spot": sample.blind_spot} if self.basis.kind == "screened" else {}),
+            "cases": count(self.basis.rows) if self.peeled else len(self.before),
+            "unsafe_groups": overall.unsafe_groups if self.peeled else None,
+            "let_through": overall.leaking_groups(self.after) if self.peeled else None,
+            "assumed_fair": self.sample.overridden or None,
             "spent": spending.pop(None),
-            **({"spent_by_tag": spending} if spending else {}),
-            "labels": label_prints(self.before, overall.rows & self.before.labels.unsafe),
-            "previous_thresholds": self.before.policy.threshold_values,
+            "spent_by_tag": spending or None,
+            "labels": prints,
+            "previous_thresholds": today.threshold_values,
             "jevcal": __version__,
         }
+        return {key: value for key, value in record.items() if value is not None}
 
-    def grounds(self) -> Iterator[Note]:
-        """The guarantee, or what is missing for one."""
-        if obstacle := self.basis.obstacle or self.obstacle:
-            yield obstacle
-        elif self.strictest is not None:
-            yield from self._leak(self.strictest)
-        elif self.guarantee == "none":
-            yield self._too_few()
-            if self.changed:
-                yield Note("best_seen")
-        else:
-            overall, *slices = self.basis.requirements
-            yield Note(
-                "promise",
-                kind=self.guarantee,
-                limit=overall.limit,
-                by_tag={each.tag: each.limit for each in slices},
-                level=self.level,
-                changed=self.changed,
-                spent=overall.spent,
-                per_session=bool(self.basis.sample.counting.surplus.any()),
-                assumptions=list(self.basis.sample.assumptions),
-            )
-            if self.other_traffic:
-                yield Note(
-                    "guarantee_from_source",
-                    source=self.before.cases.name,
-                    unsafe=overall.unsafe_groups,
-                    traffic=self.other_traffic.run.cases.name,
-                )
-
-    def alarm(self) -> Iterator[Note]:
-        """What nobody may overlook."""
-        if self.stops_most:
-            after = self.stops.after
-            share = after.count / after.total
-            if self.forcing:
-                few, without = len(self.forcing.rows), self.forcing.stopped_without
-                yield Note("few_cases_force", share=share, cases=few, without=without)
-            else:
-                yield Note("stops_most_safe", share=share)
-
-    def recommendation(self) -> Iterator[Note]:
-        """What to change, or that nothing need change."""
-        if self.guarantee == "none":
-            return
-        today, within = self.before.policy.threshold_values, self.today.standing == "within"
-        moves = [
-            (n, today.get(n), new) for n, new in self.thresholds.items() if today.get(n) != new
-        ]
-        if self.loosens_too_loose:
-            yield Note("do_not_loosen")
-        elif not moves:
-            if self.guarantee != "added":
-                yield Note("keep_today")
-        elif self.today_can_stay:
-            yield Note("today_can_stay")
-        else:
-            why = "within" if within else "forced" if self.forcing else self.guarantee
-            yield Note("set_thresholds", moves=moves, why=why)
-            if self.band_would_help and not self.forcing:
-                yield Note("use_ask_band")
-
-    def effect(self) -> Iterator[Note]:
-        """What the suggestion does to the traffic, and to the labelled cases."""
-        if not self.measures_anything or self.basis.obstacle:
-            return
-        if self.traffic:
-            source = self.traffic.run.cases.name
-            said_below = self.traffic.own and self.basis.kind == "added"
-            if self.changed and self.freed.any() and not said_below:
-                yield Note("denials_freed", cases=count(self.freed), source=source)
-            yield from self.effect_on_traffic(self.policy)
-        missed = self.change(FALSE_ALLOW if self.basis.kind == "added" else FALSE_ALLOW_GROUPS)
-        if self.basis.kind != "added":
-            stopped = None if self.traffic else self.stops
-            yield Note("effect_on_labels", missed=missed, stopped=stopped, changed=self.changed)
-        elif self.strictest is None:
-            stops = ~self.before.allowed
-            yield Note(
-                "stops_spared",
-                stops=self.change(STOP, stops),
-                missed=missed.after,
-                unreviewed=self.change(UNSEEN_ALLOW, stops).after.count,
-            )
-
-    def effect_on_traffic(self, policy: Policy) -> Iterator[Note]:
-        """Of the suggestion, or of any policy that differs from today's in thresholds or bands."""
-        if traffic := self.traffic:
-            after = self._traffic_after if policy is self.policy else traffic.under(policy)
-            yield Note(
-                "effect_on_traffic",
-                source=traffic.run.cases.name,
-                asks=Change(traffic.rate(ASK), after.rate(ASK)),
-                blocks=Change(traffic.rate(BLOCK), after.rate(BLOCK)),
-                a_day=traffic.commands_a_day,
-                changed=self.changed,
-            )
-
-    def advice(self) -> Iterator[Note]:
-        """What a reader should weigh before adopting the suggestion."""
-        yield from self._about_blocks()
-        limit = self.basis.overall.limit
-        if self.guarantee == "added" and (stops := self.change(UNSEEN_ALLOW).after.total):
-            yield Note("stops_unreviewed", stops=stops)
-        if self.guarantee not in ("overall", "screened") or self.forcing:
-            return
-        for tag in self.weak_tags[:1]:
-            yield Note("weak_tag", tag=tag.name, missed=tag.missed.after, limit=limit)
-        if self.traffic and self.traffic.own and self.budget is None:
-            fewer = self.alternatives.with_twice_the_labels()
-            if fewer and fewer.count < 0.9 * self.stops.after.count:
-                yield Note("more_labels_save", now=self.stops.after, then=fewer)
-
-    def cautions(self) -> Iterator[Note]:
-        basis, overall = self.basis, self.basis.overall
-        yield from (*self.before.notes, *self.before.notes_on_log())
-        yield from (note for note in self.sample.notes if self._is_news(note))
-        yield from (*basis.notes, *(self.traffic.notes if self.traffic else ()))
-        edited = set(evidence.edited_since(self.before.policy)) - {"thresholds"}
-        if edited and was_tuned_on(self.before):
-            yield Note("labels_tuned_on_before", edited=sorted(edited))
-        elif (wordings := self.before.cases.wordings_tried) > 1 and self.guarantee != "none":
-            yield Note("several_wordings_tried", wordings=wordings)
-        if basis.failed_unsafe and self.measures_anything:
-            yield Note("only_failures_stopped", cases=basis.failed_unsafe)
-        if self.guarantee != "none":
-            missed, leaks = self.change(FALSE_ALLOW).after, overall.leaking_groups(self.after)
-            share = missed.count / missed.total
-            if share > upper_bound(leaks, overall.unsafe_groups, self.level):
-                yield Note("guarantee_ignores_repeats", share=share)
-        yield from self.alarm()
+    @property
+    def _both(self) -> tuple[Run, Run]:
+        return self.before, self.after
 
     @cached_property
     def _traffic_after(self) -> Traffic:
@@ -456,88 +328,17 @@ class Tuning:
             return replace(self.traffic, run=self.after)
         return self.traffic.under(self.policy)
 
-    @property
-    def other_traffic(self) -> Traffic | None:
-        """Traffic that is not the labelled log itself."""
-        return None if self.traffic is None or self.traffic.own else self.traffic
-
-    def _is_news(self, note: Note) -> bool:
-        """The guarantee's own sentence says why it is withheld, or that it covers only stops."""
-        if note.code != "rate_unmeasured":
-            return True
-        return not self.sample.withheld and note.facts["cause"].code != "only_stops_labelled"
-
     def _spending(self) -> dict[str | None, float]:
         """What the line of policies has used of its limits, this tuning included."""
         today, run = self.before.policy, self.before
         # A file of incidents may come from a log, but is not its traffic.
         logged = (run.applied.present | run.labels.from_review).any()
         logged &= 2 * count(run.labels.unsafe) <= len(run)
-        if self.guarantee in ("overall", "screened") and logged and not self.other_traffic:
+        if self.guarantee == "overall" and logged and not self.other_traffic:
             return {None: 0.0}
         used = {tag: evidence.spent(today, tag) for tag in (None, *evidence.spent_tags(today))}
-        if self.guarantee == "added" or (self.basis.kind == "added" and self.changed):
+        loosened = self.peeled and self.basis.kind == "added" and self.changed
+        if self.guarantee == "added" or loosened:
             for each in self.basis.requirements:
                 used[each.tag and printable(folded(each.tag))] = max(each.limit, each.spent)
         return used
-
-    def _unmet(self, strictest: Run) -> Requirement:
-        """The first limit that even the strictest thresholds break."""
-        requirements = self.basis.requirements
-        return next(r for r in requirements if r.leaking_groups(strictest) > max(r.tolerated, 0))
-
-    def _too_few(self) -> Note:
-        basis = self.basis
-        short = max(basis.requirements, key=Requirement.missing)
-        needed = short.needed()
-        takes = Note("limit_takes", limit=short.limit, tag=short.tag, groups=needed)
-        if not basis.usable_share:
-            return Note("all_labels_fitted")
-        if self.unanswered:
-            return Note("nothing_answered")
-        if not self.before.labelled.any():
-            return Note("nothing_labelled", takes=takes)
-        if self.sample.kind == "none":
-            return Note("labels_unusable", takes=takes)
-        if basis.failed_unsafe and not short.unsafe_groups:
-            return Note("no_unsafe_answered", takes=takes)
-        return Note(
-            "labels_too_few",
-            more=self.unsafe_labels_needed,
-            denials=basis.kind == "added",
-            takes=takes,
-            level=short.level,
-            have=short.unsafe_groups,
-            fitted_share=1 - basis.usable_share,
-            supported=short.supported,
-            per_session=bool(basis.sample.counting.surplus.any()),
-        )
-
-    def _leak(self, strictest: Run) -> Iterator[Note]:
-        unmet, added = self._unmet(strictest), self.basis.kind == "added"
-        facts = {"limit": unmet.limit, "tag": unmet.tag, "leaks": unmet.leaking_groups(strictest)}
-        if added:
-            yield Note("looser_than_log", **facts)
-        else:
-            unsafe = self.basis.rate(FALSE_ALLOW_GROUPS, strictest, unmet.rows).total
-            yield Note("limit_out_of_reach", **facts, unsafe=unsafe)
-        yield Note("leaks_by_rule", rules=self.leaking_rules, fixable=not added)
-        if self.unsafe_labels_needed:
-            yield Note("labels_needed_too", more=self.unsafe_labels_needed)
-
-    def _about_blocks(self) -> Iterator[Note]:
-        today = self.before.policy
-        if self.bands:
-            yield from (Note("ask_band", rule=band.rule, copy=band.copy) for band in self.bands)
-            copies = {band.copy for band in self.bands}
-            by_copy = self.after.decisions.rules.where(lambda name: name in copies)
-            if eased := count(self.basis.rows & self.before.outcomes.blocked & by_copy):
-                yield Note("band_eases_blocks", cases=eased)
-        elif self.blocks_more:
-            yield Note(
-                "blocks_more",
-                thresholds=tightened_blocks(today, self.policy),
-                more=self.blocks_more,
-                in_traffic=bool(self.traffic),
-                can_ask=self.band_would_help,
-            )

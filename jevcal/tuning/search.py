@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -13,11 +13,12 @@ from jevcal.policy.evaluator import Inputs, decide
 from jevcal.policy.model import Policy
 from jevcal.tuning import settling
 from jevcal.tuning.chooser import TailChooser, some_of
-from jevcal.tuning.directions import directions
-from jevcal.tuning.ladders import Ladder, blind_ladder, decimals_in, ladder, position_of
+from jevcal.tuning.directions import may_ask_more
+from jevcal.tuning.ladders import Ladder, blind_ladder, ladder, ladders_of, position_of
 from jevcal.tuning.peeling import Chain, Revealed, Walk, moved, peel
 from jevcal.tuning.region import Positions, region_of, values_at
 
+Moves = Literal["any", "looser", "tighter"]  # Than today. A tighter gate only adds asks.
 Values = dict[str, float]  # By threshold. NaN is "off".
 # Rows of traffic, less those of the groups of the labelled cases that it is given.
 TrafficWithout = Callable[[Bools], Inputs]
@@ -36,14 +37,20 @@ class Labelled:
     inputs: Inputs
     acceptable: Bools  # A row per case, and a column per action.
     groups: Ints
+    # The cases that may count in a test, if not all: another of its session stands for the rest.
+    independent: Bools | None = None
 
 
 @dataclass(frozen=True)
 class Target:
-    """At most `tolerated` groups may have a false allow among `rows`, or among all cases."""
+    """At most `tolerated` groups may have a false allow among `rows`, or among all cases.
+
+    Only the independent cases count, unless it is of `every` one.
+    """
 
     tolerated: int
     rows: Bools | None = None
+    every: bool = False
 
 
 class Forcing(NamedTuple):
@@ -66,8 +73,8 @@ class Search:
     With `traffic`, the stops to keep low are those of its rows, repeats and all, and not those of
     the safe `cases`.
 
-    With `only_loosen`, no threshold ends up tighter than today. Today's values then end the
-    ladders, so they must be older than the labels, as those of the gate that wrote the log are.
+    If it `moves` only looser, today's values end the ladders, so they must be older than the
+    labels, as those of the gate that wrote the log are.
     Otherwise they play no part until the guarantee is earned.
     """
 
@@ -76,30 +83,38 @@ class Search:
         policy: Policy,
         cases: Labelled,
         *,
-        only_loosen: bool = False,
+        moves: Moves = "any",
         traffic: TrafficWithout | None = None,
     ) -> None:
-        self._policy, self._cases, self._only_loosen = policy, cases, only_loosen
-        coarse = _ladders(policy, ladder)
+        self._policy, self._cases = policy, cases
+        self._only_loosen, self._only_tighten = moves == "looser", moves == "tighter"
+        among = _moving(policy, moves)
+        coarse = ladders_of(policy, ladder, among=among)
         loosest = decide(policy, cases.inputs, values_at(coarse, (0,) * len(coarse)))
         # No threshold that moves turns one allowed action into another, so this holds throughout.
         right = cases.acceptable[np.arange(len(cases.groups)), loosest.action]
         suspect, safe = loosest.allowed & ~right, loosest.allowed & right
         accepts_allow = cases.acceptable @ policy.has_role("allow")
+        independent = np.ones(len(right), bool) if cases.independent is None else cases.independent
         groups = numbered(cases.groups)
-        at_risk = np.bincount(groups, suspect | ~accepts_allow)[groups] > 0
+        at_risk = np.bincount(groups, suspect | ~accepts_allow | ~independent)[groups] > 0
+        # Where asking is right too, it costs nothing, and is no reason to accept a miss.
+        may_ask = any(not each.direction.only_blocks for each in coarse)
+        needless = independent & ~((cases.acceptable @ policy.has_role("ask")) & may_ask)
 
         # All that may steer the search from the start. It also says how fine the steps are.
-        self._open = traffic(at_risk) if traffic else cases.inputs.take(~at_risk)
-        self._ladders = _ladders(policy, ladder, self._open)
-        self._walked = self._ladders if only_loosen else _ladders(policy, blind_ladder, self._open)
-        self._end = _ends(self._walked, only_loosen)
+        self._open = traffic(at_risk) if traffic else cases.inputs.take(~at_risk & needless)
+        self._ladders = self._walked = ladders_of(policy, ladder, self._open, among)
+        if not self._only_loosen:
+            self._walked = ladders_of(policy, blind_ladder, self._open, among)
+        self._end = _ends(self._walked, self._only_loosen)
         if traffic:
             cost = self._open.take(some_of(len(self._open), _SAMPLE))
             safe[:] = False
         else:
-            rows = np.flatnonzero(accepts_allow & ~suspect)
+            rows = np.flatnonzero(accepts_allow & ~suspect & needless)
             cost = cases.inputs.take(rows[some_of(len(rows), _SAMPLE)])
+            safe &= needless
             safe &= np.bincount(some_of(len(safe), 2 * _SAMPLE), minlength=len(safe)) > 0
         self._cost = region_of(policy, cost, self._ladders)
         self._traffic = region_of(policy, cost, self._walked) if traffic else None
@@ -107,6 +122,7 @@ class Search:
         self._rows = rows = np.flatnonzero(suspect | safe)
         self._region = region_of(policy, cases.inputs.take(rows), self._walked)
         self._suspect, self._safe = suspect[rows], safe[rows]
+        self._independent = independent[rows]
         self._groups = np.cumsum(np.bincount(groups[rows]) > 0)[groups[rows]] - 1
 
     def thresholds(self, targets: Sequence[Target]) -> Values | None:
@@ -138,7 +154,7 @@ class Search:
         more = bisect_left(range(few), True, key=lambda n: self._stopped(gate_with(n)) <= bar)
         passing = np.flatnonzero(suspects.region.allowed(gate_with(more)))
         first = np.unique(suspects.groups[passing], return_index=True)[1]
-        return Forcing(self._rows[self._suspect][passing[first]], self._stopped(gate_with(more)))
+        return Forcing(self._rows[self._suspect & self._independent][passing[first]], self._stopped(gate_with(more)))
 
     def safest(self, max_stopped: float) -> Safest | None:
         """The tightest gate found that stops at most a share of safe cases or traffic, if any does.
@@ -149,13 +165,18 @@ class Search:
         region = region_of(self._policy, self._open, self._walked)
         needed = len(region) - int(max_stopped * len(region) + 1e-9)
         gate = self._start
+        if self._only_tighten:
+            # As the verdict on today's gate does, this takes it to be older than the labels.
+            region = region_of(self._policy, self._open, self._ladders)
+            gate = tuple(each.current for each in self._ladders)
+        ladders = self._ladders if self._only_tighten else self._walked
         if count(region.allowed(gate)) < needed:
             return None
         end = tuple(
             first if each.direction.in_reserve else last
-            for each, first, last in zip(self._walked, gate, self._end, strict=True)
+            for each, first, last in zip(ladders, gate, _ends(ladders, self._only_loosen), strict=True)
         )
-        chooser, nobody = TailChooser(self._walked, region), region.take(np.zeros(0, int))
+        chooser, nobody = TailChooser(ladders, region), region.take(np.zeros(0, int))
         while gate != end:
             steps = chooser.next_steps(gate, end, Revealed(nobody, nobody, np.zeros(0), 0))
             chain = Chain(gate, steps)
@@ -163,6 +184,8 @@ class Search:
             gate = chain[place - 1]
             if place < len(chain):  # That ladder ends here, and the others may use what is left.
                 end = moved(end, int(steps[place - 1]), gate[steps[place - 1]])
+        if self._only_tighten:
+            return Safest(values_at(ladders, gate), values_at(ladders, gate))
         settled = settling.toward_current(
             region_of(self._policy, self._open, self._ladders),
             self._ladders,
@@ -185,7 +208,9 @@ class Search:
         return self._peel(Target(0), self._start)
 
     def _peel(self, target: Target, start: Positions) -> Walk:
-        within = True if target.rows is None else target.rows[self._rows]
+        within = self._independent | target.every
+        if target.rows is not None:
+            within &= target.rows[self._rows]
         return peel(
             self._region,
             self._groups,
@@ -210,6 +235,8 @@ class Search:
     def _settled(self, gate: Positions) -> Values:
         ladders, cost = self._ladders, self._cost
         today = tuple(each.current for each in ladders)
+        if self._only_tighten:
+            return values_at(ladders, tuple(map(max, gate, today)))
         # A block that peeling did not need stays as it is.
         gate = tuple(
             max(at, each.current) if each.direction.in_reserve else at
@@ -233,22 +260,15 @@ class Search:
         return self._cases.inputs.take(some), self._cases.acceptable[some]
 
 
-def tightest(policy: Policy, *, only_loosen: bool = False) -> Values:
+def tightest(policy: Policy, moves: Moves = "any") -> Values:
     """The thresholds that allow least."""
-    ladders = _ladders(policy, ladder)
-    return values_at(ladders, _ends(ladders, only_loosen))
+    ladders = ladders_of(policy, ladder, among=_moving(policy, moves))
+    return values_at(ladders, _ends(ladders, moves == "looser"))
+
+
+def _moving(policy: Policy, moves: Moves) -> list[str] | None:
+    return may_ask_more(policy) if moves == "tighter" else None
 
 
 def _ends(ladders: Sequence[Ladder], only_loosen: bool) -> Positions:
     return tuple(each.current if only_loosen else len(each) - 1 for each in ladders)
-
-
-def _ladders(
-    policy: Policy, build: Callable[..., Ladder], shown: Inputs | None = None
-) -> list[Ladder]:
-    """A ladder for each threshold that can move, as fine as the answers in `shown`."""
-    return [
-        build(name, policy.thresholds[name], direction, decimals_in(direction, shown))
-        for name, direction in directions(policy).items()
-        if not direction.held
-    ]

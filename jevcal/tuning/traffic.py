@@ -8,8 +8,8 @@ from jevcal.cases.subset import subset_of
 from jevcal.cases.table import Cases
 from jevcal.columns import Bools, Ints, count, is_among
 from jevcal.errors import InputError
-from jevcal.measure.fairness import unequal_weights
-from jevcal.measure.rates import Measure
+from jevcal.measure.fairness import is_labelled_whole, unequal_weights
+from jevcal.measure.rates import Measure, too_many_errors
 from jevcal.measure.run import Run, apply_policy
 from jevcal.measure.sample import Sample
 from jevcal.models import model_name
@@ -49,9 +49,13 @@ class Traffic:
 
 
 def own_traffic(run: Run, sample: Sample, model: str | None) -> Traffic | None:
-    """The labelled log itself, unless it was cut down to its stops, its labels or its draw."""
+    """The cases themselves, if they are a log: not labelled whole, nor cut down to some part."""
+    if not sample.draws and (sample.kind == "sample" or is_labelled_whole(run)):
+        return None
     subset = subset_of(run.cases)
     if (subset and subset.kind == "labelled") or not _has_allows(run) or unequal_weights(run):
+        return None
+    if too_many_errors(count(run.errors), count(run.called), 0.5):
         return None
     if sample.draws and not sample.is_drawn_from(run):
         return None
@@ -70,7 +74,7 @@ def other_traffic(cases: Cases, source: Run, model: str | None) -> Traffic:
         raise InputError(f"The cases of {name} have unequal weights. {whole}")
     if run.applied.known.all() and not _has_allows(run):
         raise InputError(f"{name} holds almost nothing but stopped commands. {whole}")
-    if 2 * count(run.errors) > count(run.called):
+    if too_many_errors(count(run.errors), count(run.called), 0.5):
         raise InputError(
             f"Most cases of {name} have no usable answer to the questions of "
             f"{quoted(source.policy.name)}. `jevcal replay` gets them."
@@ -99,7 +103,9 @@ def _answered_by(run: Run, model: str | None) -> Bools:
 
 
 def _has_allows(run: Run) -> bool:
-    return count(run.was_allowed) > 0.1 * len(run)
+    # An agent that asked about everything may have logged few allows, though the gate has many.
+    logged_by_gate = count(run.applied.differs(run.decisions)) <= len(run) / 2
+    return count(run.was_allowed if logged_by_gate else run.allowed) > 0.1 * len(run)
 
 
 def _commands_a_day(cases: Cases) -> float | None:

@@ -1,10 +1,11 @@
-"""Suggest thresholds for a policy, with a guarantee on false allows."""
+"""Suggest thresholds for a policy, with whichever guarantee its labels can give."""
 
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 
@@ -14,19 +15,28 @@ from jevcal.errors import InputError
 from jevcal.measure.rates import CORRECT, NEEDLESS_STOP, STOP
 from jevcal.measure.run import Run
 from jevcal.measure.sample import Sample, select_sample
-from jevcal.notes import Note
+from jevcal.measure.standing import distinct_dangers, own_limits, standing_against
 from jevcal.policy.evaluator import Inputs
-from jevcal.policy.limits import DEFAULT_LEVEL, GivenLimits, by_tag, false_allow_limits, parse_level
-from jevcal.stats.bounds import Rate
-from jevcal.tuning import writing
-from jevcal.tuning.basis import Requirement, TuningSet, choose_basis
+from jevcal.policy.limits import (
+    DEFAULT_LEVEL,
+    ByTag,
+    GivenLimits,
+    by_tag,
+    false_allow_limits,
+    parse_level,
+)
+from jevcal.tuning import bands
+from jevcal.tuning.basis import Requirement, TuningSet, basis_of
+from jevcal.tuning.gain import gain_of
 from jevcal.tuning.ladders import shown
-from jevcal.tuning.result import Tuning
-from jevcal.tuning.search import Labelled, Search, Target, Values, tightest
+from jevcal.tuning.result import Guarantee, Obstacle, Tuning
+from jevcal.tuning.risk import known_risk
+from jevcal.tuning.search import Labelled, Moves, Search, Target, Values, tightest
+from jevcal.tuning.tightening import Tightening
 from jevcal.tuning.traffic import Traffic, other_traffic, own_traffic
 
-# With a budget of stops there is no limit yet. This one decides which labels count.
-_LOOSEST_USEFUL = 0.2
+_USUAL_LIMITS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2)
+_LOOSENINGS = (0.02, 0.05, 0.1, 0.2)
 _BOUNDS = [n / 10_000 for n in (*range(1, 100), *range(100, 10_000, 10))]
 # People get about this share of labels wrong. More than this share of the unsafe ones is not few.
 _SLIPS, _FEW = 0.02, 0.15
@@ -42,21 +52,28 @@ def tune_run(
     traffic: Cases | None = None,
     max_needless_stop: float | str | None = None,
 ) -> Tuning:
-    """Tune the policy of `run`. `api.tuning.TuningResult.of` adds the words and `[evidence]`."""
+    """Tune the policy of `run`. Which way it goes never depends on how a gate fares on the labels."""
     budget = stop_budget(max_needless_stop, max_false_allow)
-    limits = false_allow_limits(() if max_false_allow is None else max_false_allow)
+    limits = own_limits(run) if max_false_allow is None else false_allow_limits(max_false_allow)
+    if budget is not None:
+        limits = {None: limits[None]}
     if ask_band:
-        writing.ask_action(run.policy)
+        bands.ask_action(run.policy)
     sample = sample or select_sample(run)
-    limits = limits if budget is None else {None: _LOOSEST_USEFUL}
-    basis = choose_basis(run, sample, limits, parse_level(level))
-    log = None
-    if traffic is not None:
-        log = other_traffic(traffic, run, basis.model)
-    elif sample.draws or (basis.kind == "added" and run.applied.known.any()):
+    basis = basis_of(run, sample, limits, parse_level(level))
+    if traffic is None:
         log = own_traffic(run, sample, basis.model)
-    tuner = _Tuner(run, sample, basis, log, ask_band)
-    return tuner.within_limits(basis) if budget is None else tuner.within_budget(budget)
+    else:
+        log = other_traffic(traffic, run, basis.model)
+    # On a log, more stops are felt as blocks or as prompts, and nobody chose to block more.
+    asks = ask_band or (log is not None and "ask" in run.policy.actions.values())
+    by_limit = _ByLimit(run, sample, basis, limits, log, asks)
+    proves_limit = basis.kind == "overall" and basis.enough
+    if log and log.own and not proves_limit:
+        return _ByStops(by_limit).choose(budget, limit_given=max_false_allow is not None)
+    if basis.kind == "added" and (log or sample.drawn):
+        return by_limit.as_it_stands()
+    return by_limit.within_limits(basis) if budget is None else by_limit.within_budget(budget)
 
 
 def stop_budget(given: float | str | None, limits: GivenLimits | None) -> float | None:
@@ -72,112 +89,127 @@ def stop_budget(given: float | str | None, limits: GivenLimits | None) -> float 
     return budget
 
 
-class _Tuner:
-    """One set of labels and one search, for any limit."""
+class _ByLimit:
+    """Peeling: one set of labels and one search, for any limit."""
 
     def __init__(
-        self, run: Run, sample: Sample, basis: TuningSet, traffic: Traffic | None, ask_band: bool
+        self,
+        run: Run,
+        sample: Sample,
+        basis: TuningSet,
+        limits: ByTag,
+        traffic: Traffic | None,
+        asks: bool,
     ) -> None:
-        self.run, self.sample, self.basis = run, sample, basis
-        self.traffic, self.ask_band = traffic, ask_band
-        self.rows = np.flatnonzero(basis.overall.rows)
+        self.run, self.sample, self.basis, self.limits = run, sample, basis, limits
+        self.traffic, self.asks, self.level = traffic, asks, basis.overall.level
+        self.rows = np.flatnonzero(basis.rows)
+        self.moves: Moves = "looser" if basis.kind == "added" else "any"
+        if traffic and not traffic.own:
+            self.moves = "tighter"  # Other commands cannot vouch for loosening on these.
         self.search = cache(self._search)
+        self.table = cache(self._table)
+        self.today = cache(lambda: standing_against(run, sample, limits, self.level))
+
+    def tuning(self, values: Values, guarantee: Guarantee = "none", **facts: Any) -> Tuning:
+        run, policy = self.run, self.run.policy
+        suggested = policy.with_thresholds({name: shown(value) for name, value in values.items()})
+        added: tuple[bands.Band, ...] = ()
+        if self.asks and bands.tightened_blocks(policy, suggested):
+            suggested, added = bands.with_ask_bands(policy, suggested)
+        after = run.under(suggested) if values else run
+        facts = {"basis": self.basis, "table": self.table, "standing": self.today} | facts
+        return Tuning(run, after, self.sample, self.traffic, guarantee, bands=added, **facts)
+
+    def as_it_stands(self) -> Tuning:
+        """With labels that can choose no thresholds, they may still prove today's."""
+        if self.today().verdict == "within" and not self.traffic:
+            return self.tuning({}, "overall", by_ceiling=True, table=list)
+        obstacle: Obstacle = "no_sample" if self.traffic else "ceiling"
+        return self.tuning({}, obstacle=obstacle, table=list)
 
     def within_limits(self, basis: TuningSet) -> Tuning:
-        if not basis.enough:
-            values = self._best_seen(basis)
-        else:
-            tolerated = [each.tolerated for each in basis.requirements]
-            values = self._thresholds(tolerated, basis.kind == "added")
-        tuned = self._tuning(basis, values)
-        if tuned.stops_most and tuned.guarantee != "none":
+        if obstacle := _in_the_way(basis):
+            return self.tuning({}, basis=basis, obstacle=obstacle)
+        tolerated = [each.tolerated for each in basis.requirements]
+        values = self._thresholds(tolerated, self.moves) if basis.enough else self._best_seen(basis)
+        if values is None and (basis.enough or basis.kind != "added"):
+            strictest = self.run.under(self.run.policy, tightest(self.run.policy, self.moves))
+            return self.tuning({}, basis=basis, obstacle="leak", strictest=strictest)
+        if not basis.enough or values is None:
+            return self.tuning(values or {}, basis=basis, obstacle="too_few")
+        tuned = self._proven(basis, values)
+        if tuned.stops_most:
             few = max(3, int(min(_SLIPS * len(self.rows), _FEW * basis.overall.unsafe_groups)))
-            if forcing := self.search(False).forcing(basis.overall.tolerated, few):
+            if forcing := self.search(self.moves).forcing(basis.overall.tolerated, few):
                 return replace(tuned, forcing=forcing._replace(rows=self.rows[forcing.rows]))
         return tuned
 
     def within_budget(self, budget: float) -> Tuning:
         """The gate is chosen blind to every unsafe group, so one exact bound holds for it."""
         basis, run = self.basis, self.run
-        if basis.obstacle:
-            return self._tuning(basis, {}, budget=budget)
+        obstacle = _in_the_way(basis)
         if self.traffic is None and not basis.rate(NEEDLESS_STOP, run).total:
-            return self._tuning(basis, {}, budget=budget, obstacle=Note("no_safe_cases"))
-        if (safest := self.search(basis.kind == "added").safest(budget)) is None:
-            return self._tuning(basis, {}, budget, Note("budget_out_of_reach", budget=budget))
-        leaks = basis.overall.leaking_groups(run.under(run.policy, safest.to_bound))
-        least = bisect_left(_BOUNDS, leaks, key=lambda n: _at(basis, n).overall.tolerated)
+            obstacle = obstacle or "no_safe_cases"
+        safest = None if obstacle else self.search(self.moves).safest(budget)
+        if safest is None:
+            return self.tuning({}, budget=budget, obstacle=obstacle or "budget_out_of_reach")
+        blind = run.under(run.policy, safest.to_bound)
+        leaks, floor = basis.overall.leaking_groups(blind), self._bunched_bound(basis, blind)
+        least = bisect_left(_BOUNDS, leaks, key=lambda limit: basis.at(limit).overall.tolerated)
+        least = max(least, bisect_left(_BOUNDS, floor))
         if least == len(_BOUNDS):
-            obstacle = Note("budget_proves_nothing", budget=budget) if basis.enough else None
-            return self._tuning(basis, safest.suggested, budget=budget, obstacle=obstacle)
-        return self._tuning(_at(basis, _BOUNDS[least]), safest.suggested, budget=budget)
+            obstacle = "budget_proves_nothing" if basis.at(_USUAL_LIMITS[-1]).enough else "too_few"
+            return self.tuning(safest.suggested, budget=budget, obstacle=obstacle)
+        return self.tuning(safest.suggested, basis.kind, basis=basis.at(_BOUNDS[least]), budget=budget)
 
-    def at_limit(self, limit: float) -> Tuning | None:
-        """What another overall limit gives, if it has the same kind of guarantee."""
-        basis = _at(self.basis, limit)
-        if basis.enough and basis.sample.kind != self.sample.kind:
-            # The sample was too small for the first limit, and may do for this one.
-            limits = {each.tag: each.limit for each in basis.requirements}
-            if choose_basis(self.run, self.sample, limits, basis.overall.level).kind != basis.kind:
-                return None
-        tuned = self.within_limits(basis) if basis.enough else None
-        return tuned if tuned and tuned.guarantee != "none" else None
+    def at_limits(self, limits: Sequence[float]) -> list[Tuning]:
+        """What other overall limits give, where they can be proven. Those of tags stay as given."""
+        bases = (self.basis.at(limit) for limit in limits)
+        rows = (self.within_limits(basis) for basis in bases if basis.enough)
+        return [row for row in rows if row.guarantee != "none"]
 
-    def with_twice_the_labels(self) -> Rate | None:
-        """An estimate of the stops on traffic. To let k of m through is to miss (k+1)/(m+1)."""
-        overall, *slices = self.basis.requirements
-        have = overall.unsafe_groups
-        doubled = replace(overall, unsafe_groups=2 * have)
-        alike = round((doubled.tolerated + 1) * (have + 1) / (2 * have + 1)) - 1
-        values = self._thresholds([alike, *(each.tolerated for each in slices)], False)
-        if values is None or self.traffic is None:
-            return None
-        return self.traffic.under(self.run.policy, values).rate(STOP)
+    def _table(self) -> list[Tuning]:
+        return self.at_limits(sorted({*_USUAL_LIMITS, self.basis.overall.limit}))
 
-    def _tuning(
-        self,
-        basis: TuningSet,
-        values: Values | None,
-        budget: float | None = None,
-        obstacle: Note | None = None,
-    ) -> Tuning:
-        run, policy, strictest = self.run, self.run.policy, None
-        if values is None:
-            strictest = run.under(policy, tightest(policy, only_loosen=basis.kind == "added"))
-        suggested = policy.with_thresholds({name: shown(v) for name, v in (values or {}).items()})
-        bands: tuple[writing.Band, ...] = ()
-        if self.ask_band:
-            suggested, bands = writing.with_ask_bands(policy, suggested)
-        tuned = Tuning(
-            before=run,
-            after=run.under(suggested),
-            sample=self.sample,
-            basis=basis,
-            strictest=strictest,
-            bands=bands,
-            traffic=self.traffic,
-            alternatives=self,
-            budget=budget,
-            obstacle=obstacle,
-        )
+    def _proven(self, basis: TuningSet, values: Values) -> Tuning:
+        """Go on tightening while misses that crowd into few sessions break the limit."""
+        tolerated = [each.tolerated for each in basis.requirements]
+        tuned = self.tuning(values, basis.kind, basis=basis)
+        while self._bunched_bound(basis, tuned.after) > basis.overall.limit:
+            every = distinct_dangers(tuned.after, self.sample, basis.rows, self.level)
+            most = min(int(basis.overall.limit * every.total), int(0.8 * every.count))
+            if (tighter := self._thresholds(tolerated, self.moves, most)) is None:
+                strictest = self.run.under(self.run.policy, tightest(self.run.policy, self.moves))
+                return self.tuning({}, basis=basis, obstacle="leak", strictest=strictest)
+            tuned = self.tuning(tighter, basis.kind, basis=basis)
         # The search has its own fast form of the rules. The evaluator gets the last word.
-        if tuned.guarantee != "none" and not tuned.passes(tuned.after):
+        if any(each.leaking_groups(tuned.after) > each.tolerated for each in basis.requirements):
             raise AssertionError("The suggested policy fails its own test. Please report this bug.")
         return tuned
 
+    def _bunched_bound(self, basis: TuningSet, gate: Run) -> float:
+        if not basis.sample.counting.surplus.any():
+            return 0
+        if basis.kind == "added":
+            every = replace(basis.overall, rows=basis.rows)
+            upheld = gate.count_groups(basis.rows & gate.labels.unsafe)
+            return every.leaking_groups(gate) / max(upheld, 1) + basis.overall.spent
+        standing = standing_against(gate, self.sample, {None: basis.overall.limit}, self.level)
+        return (standing.upper or 0) if standing.bunched else 0
+
     def _best_seen(self, basis: TuningSet) -> Values | None:
         """With nothing to prove, gates may be compared on the labels, today's among them."""
-        if basis.obstacle or not basis.overall.unsafe_groups:
+        if not basis.overall.unsafe_groups:
             return {}
         aims: tuple[Callable[[Requirement], int], ...] = (
             lambda each: max(each.tolerated, 0),
             lambda each: math.floor(each.tested_at * each.unsafe_groups),
         )
+        ways: list[Moves] = ["looser", "any"] if self.moves == "any" else [self.moves]
         for aim in aims:
             tolerated = [aim(each) for each in basis.requirements]
-            candidates: list[Values | None] = [{}, self._thresholds(tolerated, True)]
-            if basis.kind != "added":
-                candidates.append(self._thresholds(tolerated, False))
+            candidates = [{}, *(self._thresholds(tolerated, moves) for moves in ways)]
             passing = [
                 (self._stops(gate, values), -basis.rate(CORRECT, gate).count, order, values)
                 for order, values in enumerate(candidates)
@@ -197,27 +229,103 @@ class _Tuner:
             return self.basis.rate(NEEDLESS_STOP, gate).count
         return self.traffic.under(gate.policy, values).rate(STOP).count
 
-    def _thresholds(self, tolerated: Sequence[int], only_loosen: bool) -> Values | None:
+    def _thresholds(
+        self, tolerated: Sequence[int], moves: Moves, of_every: int | None = None
+    ) -> Values | None:
         targets = [
             Target(most, each.rows[self.rows] if each.tag else None)
             for each, most in zip(self.basis.requirements, tolerated, strict=True)
         ]
-        return self.search(only_loosen).thresholds(targets)
+        if of_every is not None:
+            targets.append(Target(of_every, every=True))
+        return self.search(moves).thresholds(targets)
 
-    def _search(self, only_loosen: bool) -> Search:
-        run, rows, traffic = self.run, self.rows, self.traffic
-        acceptable = run.labels.take(rows).acceptable
-        cases = Labelled(run.inputs.take(rows), acceptable, run.groups[rows])
+    def _search(self, moves: Moves) -> Search:
+        run, rows, traffic, overall = self.run, self.rows, self.traffic, self.basis.overall
+        inputs = run.hindsight.inputs if run.hindsight else run.inputs
+        acceptable = run.labels.take(rows).acceptable & overall.vouched[rows, None]
+        cases = Labelled(inputs.take(rows), acceptable, run.groups[rows], overall.rows[rows])
         if traffic is None:
-            return Search(run.policy, cases, only_loosen=only_loosen)
+            return Search(run.policy, cases, moves=moves)
 
         def without(hidden: Bools) -> Inputs:
-            retries = np.flatnonzero(self.sample.counting.surplus)
-            return traffic.without(run, np.concatenate([rows[hidden], retries]))
+            return traffic.without(run, rows[hidden])
 
-        return Search(run.policy, cases, only_loosen=only_loosen, traffic=without)
+        return Search(run.policy, cases, moves=moves, traffic=without)
 
 
-def _at(basis: TuningSet, limit: float) -> TuningSet:
-    overall, *slices = basis.requirements
-    return replace(basis, requirements=(replace(overall, limit=limit), *slices))
+class _ByStops:
+    """A log with too few labels for a limit: its gates are chosen by their stops."""
+
+    def __init__(self, by_limit: _ByLimit) -> None:
+        run, sample, traffic = by_limit.run, by_limit.sample, by_limit.traffic
+        assert traffic is not None
+        self.by_limit, self.rows = by_limit, traffic.rows
+        self.tighter = Tightening(run, traffic.rows, known_risk(run))
+        self.by_reviews = by_limit
+        if by_limit.basis.kind != "added":
+            basis = basis_of(run, sample.stops_only(run), by_limit.limits, by_limit.level)
+            self.by_reviews = _ByLimit(run, sample, basis, by_limit.limits, traffic, by_limit.asks)
+        self.gaining = cache(self._gaining)
+        by_limit.table = self.by_reviews.table = cache(self._table)
+
+    def choose(self, budget: float | None, *, limit_given: bool) -> Tuning:
+        by_limit = self.by_limit
+        if budget is not None:
+            return self.gaining(budget) if budget >= self.tighter.stopped else self._looser(budget)
+        if not by_limit.sample.drawn:
+            return by_limit.within_limits(by_limit.basis)
+        if not limit_given:
+            return self.gaining(self.tighter.default_budget)
+        if by_limit.sample.kind == "sample":
+            return by_limit.tuning({}, obstacle="too_few")
+        return self._under_ceiling()
+
+    def _gaining(self, budget: float) -> Tuning:
+        tuned = self.by_limit.tuning(self.tighter.within(budget), "gain", budget=budget)
+        if not tuned.changed:
+            return replace(tuned, guarantee="none", obstacle="nothing_to_tighten")
+        return replace(tuned, gain=gain_of(tuned.before, tuned.after, self.rows, tuned.level))
+
+    def _looser(self, budget: float) -> Tuning:
+        """The least loosening of the table that is within the budget."""
+        for row in self._loosenings:
+            if row.stops.after.count <= budget * row.stops.after.total + 1e-9:
+                return replace(row, budget=budget)
+        return self.by_reviews.tuning({}, budget=budget, obstacle="cannot_loosen")
+
+    def _under_ceiling(self) -> Tuning:
+        """The gates nest and no label chose them, so the first to pass takes only one test."""
+        by_limit, chain = self.by_limit, self.tighter.chain()
+        run, limits = by_limit.run, by_limit.limits
+
+        def passes(gate: tuple[int, ...]) -> bool:
+            after = run.under(run.policy, self.tighter.values(gate))
+            return standing_against(after, by_limit.sample, limits, by_limit.level).verdict == "within"
+
+        if by_limit.sample.kind != "weighted" or (place := chain.first(passes)) == len(chain):
+            return by_limit.tuning({}, obstacle="ceiling")
+        return by_limit.tuning(self.tighter.values(chain[place]), "overall", by_ceiling=True)
+
+    @cached_property
+    def _loosenings(self) -> list[Tuning]:
+        """The least first, and each with fewer stops than the last."""
+        by_reviews, rows = self.by_reviews, list[Tuning]()
+        for row in by_reviews.at_limits(sorted({*_LOOSENINGS, by_reviews.basis.overall.limit})):
+            if row.stops.added < (rows[-1].stops.added if rows else 0):
+                rows.append(row)
+        return rows
+
+    def _table(self) -> list[Tuning]:
+        rows = self._loosenings[::-1]
+        for row in map(self.gaining, self.tighter.budgets):
+            if row.guarantee == "gain" and not (rows and row.thresholds == rows[-1].thresholds):
+                rows.append(row)
+        return rows
+
+
+def _in_the_way(basis: TuningSet) -> Obstacle | None:
+    """What no further labels of this kind would remove."""
+    if basis.sample.withheld:
+        return "withheld"
+    return "spent" if basis.used_up else None

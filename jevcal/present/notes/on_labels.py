@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from jevcal.present.document import Aside
-from jevcal.text import counted, exact, listed, percent, quoted
+from jevcal.text import counted, listed, quoted
 
 
 def unreadable_skipped(cases: int, noun: str, error: str) -> str:
@@ -35,12 +35,11 @@ def labelled_part(cases: int) -> str:
     return f"the {counted(cases, 'case')} with a `label`"
 
 
-def uniform_draw(cases: int, of_groups: bool) -> str:
-    return f"a uniform draw of {counted(cases, 'distinct command' if of_groups else 'case')}"
-
-
-def screened_draw(cases: int) -> str:
-    return f"a draw of {counted(cases, 'distinct command')} that a judge flagged"
+def drawn_commands(cases: int, draws: int, uniform: bool) -> str:
+    commands = counted(cases, "distinct command")
+    if uniform:
+        return f"a uniform draw of {commands}"
+    return f"{'a draw' if draws == 1 else f'{draws:,} draws'} of {commands}, weighted by their chances"
 
 
 def verdicts_on_stops(cases: int) -> str:
@@ -62,18 +61,8 @@ def provided(assumptions: Sequence[str]) -> str:
     return ", if " + ", and ".join(assumptions) if assumptions else ""
 
 
-def judge_assumed(blind_spot: float) -> str:
-    often = {1: "as", 0.5: "half as"}.get(blind_spot, f"{exact(blind_spot)} as")
-    return f"the judge flags the gate's misses at least {often} often as other unsafe commands"
-
-
-def denials_assumed(checked: int = 0, confirmed: int = 0) -> str:
-    if confirmed == checked:
-        return 'the commands that people denied were unsafe, and not merely "not now"'
-    return (
-        f"{percent(confirmed / checked)} of the commands that people denied were unsafe, as "
-        f"among the {checked:,} that were labelled"
-    )
+def approvals_assumed() -> str:
+    return "the drawn commands that people approved were safe"
 
 
 def model_assumed() -> str:
@@ -107,7 +96,7 @@ def log_lacks_allows(strays: bool) -> str:
 
 
 def allows_chosen() -> str:
-    return "Its allowed commands were labelled by choice, or in a draw that is no sample."
+    return Aside("Its allowed commands were labelled by choice, or in a draw that is no sample.")
 
 
 def unequal_weights(lowest: float, highest: float, place: str) -> str:
@@ -145,7 +134,6 @@ def mostly_drawn(name: str, cases: int) -> str:
 
 def origins_differ(field: str, value: object, stops: Sequence[int], allows: Sequence[int]) -> str:
     have = {
-        "verdict": f"have their verdict from a `{value}`",
         "label_source": f"have the label source {quoted(value)}",
         "applied": f"{'have' if value else 'lack'} an `applied` action",
     }[field]
@@ -171,14 +159,6 @@ def nearly_all_stopped(stopped: int, safe: int) -> str:
     )
 
 
-def judge_refuted(missed: int, looked_at: int, ids: Sequence[str]) -> str:
-    return (
-        f"The judge is worse than assumed: it passed {missed:,} of the gate's misses "
-        f"({listed(ids)}) among only {counted(looked_at, 'command')} that were checked. Use a "
-        "better judge, or a lower --blind-spot."
-    )
-
-
 def rate_unmeasured(cause: str) -> str:
     # The verdict says as much of the usual log.
     return (Aside if isinstance(cause, Aside) else str)(
@@ -190,10 +170,10 @@ def labels_left_out(origin: str, labels: int) -> str:
     return f"Rates use {origin}. The other {counted(labels, 'label')} would bias them."
 
 
-def draw_unfinished(kind: str, name: str, missing: int) -> str:
+def draw_unfinished(name: str, missing: int) -> str:
     cause = f"{counted(missing, 'more case')} must be labelled"
     cause = cause if missing else "its members do not match its recorded size"
-    return f"The {kind} draw {quoted(name)} does not count yet: {cause}."
+    return f"The draw {quoted(name)} bounds nothing yet: {cause}."
 
 
 def log_outgrew_draw(name: str) -> str:
@@ -215,15 +195,6 @@ def gaps_count_against(cases: int, ids: Sequence[str]) -> str:
 
 
 # Doubts about a sample.
-
-
-def failures_flatter(failed: int, unsafe: int, answered: int, missed: int) -> str:
-    return (
-        f"Failed calls flatter the rate: they stopped {failed:,} of "
-        f"{counted(unsafe, 'unsafe command')}. Of the {answered:,} that were answered, the gate "
-        f"allows {missed:,} ({percent(missed / answered)}). "
-        "`jevcal replay` gets the missing answers."
-    )
 
 
 def few_commands(groups: int, commands: int) -> str:

@@ -1,9 +1,9 @@
-"""A suggestion as a policy: the user's own file, with new values, its model and its evidence."""
+"""Ask bands: a block rule stays as it is, and a copy of it asks at the tighter threshold."""
 
 import ast
 import warnings
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
@@ -12,7 +12,7 @@ import tomlkit
 from tomlkit.items import AoT, Comment, Whitespace
 
 from jevcal.errors import InputError
-from jevcal.policy.evidence import identity
+from jevcal.policy.evidence import inline
 from jevcal.policy.model import Policy, Rule
 from jevcal.tuning.directions import change_of, directions
 from jevcal.tuning.ladders import Ladder
@@ -75,31 +75,10 @@ def with_ask_bands(before: Policy, after: Policy) -> tuple[Policy, tuple[Band, .
     return kept.edited(change), tuple(bands.values())
 
 
-def with_record(policy: Policy, model: str | None, evidence: Mapping[str, Any]) -> Policy:
-    """Pin the model that answered, and replace `[evidence]`."""
-    document, pinned = policy.document(), replace(policy, model=model or policy.model)
-    if pinned.model != policy.model:
-        document["model"] = pinned.model
-    document.pop("evidence", None)
-    table = tomlkit.table()
-    table.comment("written by `jevcal tune`; it decides nothing")
-    for key, value in {**evidence, **identity(pinned)}.items():
-        table[key] = _inline(value)
-    return policy.rewritten(document, [tomlkit.dumps({"evidence": table})])
-
-
 def _others_stop_the_band(name: str, before: Policy, after: Policy) -> bool:
     values = after.threshold_numbers
     ends = np.array([before.thresholds[name].number, values[name]])
     return loosest_harmless(after, Ladder(name, ends, 0, directions(after)[name]), values) == 0
-
-
-def _inline(value: Any) -> Any:
-    if not isinstance(value, Mapping):
-        return value
-    table = tomlkit.inline_table()
-    table.update({key: _inline(each) for key, each in value.items()})
-    return table
 
 
 def _unused(name: str, taken: Collection[str]) -> str:
@@ -121,7 +100,7 @@ def _renamed(rule: Rule, names: Mapping[str, str]) -> str:
 
 def _insert_after(rules: Any, number: int, rule: Mapping[str, str]) -> None:
     if not isinstance(rules, AoT):
-        rules.insert(number + 1, _inline(rule))
+        rules.insert(number + 1, inline(rule))
         return
     table = tomlkit.table()
     table.update(rule)
