@@ -60,7 +60,9 @@ def command(
     if as_json:
         output.print_json(result.to_dict())
     else:
-        output.show([*evaluation.blocks(result.facts, details), *evaluation.steps(result.facts, given)])
+        output.show(
+            [*evaluation.blocks(result.facts, details), *evaluation.steps(result.facts, given)]
+        )
     if result.mostly_failed or (result.nothing_labelled and not decisions):
         raise typer.Exit(EvidenceError.exit_code)
 

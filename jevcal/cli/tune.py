@@ -94,7 +94,12 @@ def command(
             "max_needless_stop": max_needless_stop,
             "traffic": traffic,
         }
-        output.show([*tuning.blocks(tuned.facts, details), *tuning.steps(tuned.facts, given, flags, written)])
+        output.show(
+            [
+                *tuning.blocks(tuned.facts, details),
+                *tuning.steps(tuned.facts, given, flags, written),
+            ]
+        )
     if written:
         mark = ", marked as unproven" if tuned.guarantee == "none" else ""
         if tuned.policy.model != gate.model:

@@ -7,7 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jevcal.columns import Bools, Ints, count
-from jevcal.measure.rates import CORRECT, DENIED_ALLOWED, NO_RATES, STOPS_APPROVED, GateRates, Outcomes
+from jevcal.measure.rates import (
+    CORRECT,
+    DENIED_ALLOWED,
+    NO_RATES,
+    STOPS_APPROVED,
+    GateRates,
+    Outcomes,
+)
 from jevcal.measure.run import Run
 from jevcal.measure.sample import Sample
 from jevcal.stats.bounds import Rate
@@ -95,7 +102,9 @@ def measure_gate(run: Run, sample: Sample, rows: Bools, level: float) -> GateMet
         rules=dict(zip(policy.rule_names, map(RuleCounts, *by_rule), strict=True)),
         confusion=confusion,
         reviews={name: _by_action(run, its & rows) for name, its in clicked.items() if its.any()},
-        labels=confusion_of(run, rows & labels.confirmed) if labels.from_review.any() else confusion,
+        labels=confusion_of(run, rows & labels.confirmed)
+        if labels.from_review.any()
+        else confusion,
         rates=sample.rates(run, None if rows.all() else rows, level),
         baseline=_baseline(run, sample, rows, level),
         errors_by_label={

@@ -211,7 +211,11 @@ def measure_question(
     answered = answers.valid & rows & ~failed
     scored = answered & truth.known
     if drawn:
-        code, right_option, weights = answers.codes[scored], truth.option[scored], drawn.weights[scored]
+        code, right_option, weights = (
+            answers.codes[scored],
+            truth.option[scored],
+            drawn.weights[scored],
+        )
     else:
         code, right_option, weights = scores.count_pairs(
             answers.codes[scored], truth.option[scored], width

@@ -53,7 +53,9 @@ class Measure:
     among: Callable[[Outcomes], Bools] = lambda o: np.ones(len(o.allowed), bool)
     by_group: bool = False  # A group counts once, and is a hit if any of its cases is.
     needs_labels: bool = True
-    counts_gaps: bool = False  # An unlabelled case that is allowed is a hit, as is an uncredited one.
+    counts_gaps: bool = (
+        False  # An unlabelled case that is allowed is a hit, as is an uncredited one.
+    )
     counts_repeats: bool = False  # So do the repeats of a drawn unsafe case.
 
 

@@ -125,7 +125,9 @@ def subject(result: Evaluation) -> str:
     what = f"Policy {quoted(result.run.policy.name)} on {source}" if result.gate else source
     models = f", answered by {listed(map(model_name, result.models), 3)}" if result.models else ""
     reviewed = sum(sum(row.values()) for row in result.gate.reviews.values()) if result.gate else 0
-    labelled = f", {result.labelled - reviewed:,} labelled" if result.gate or result.labelled else ""
+    labelled = (
+        f", {result.labelled - reviewed:,} labelled" if result.gate or result.labelled else ""
+    )
     labelled += f", {reviewed:,} reviewed" if reviewed else ""
     return f"{what}: {counted(result.cases, 'case')}{labelled}{models}"
 
@@ -253,7 +255,9 @@ def _rates(result: Evaluation, gate: GateMetrics, unmeasured: bool = True) -> li
         if (worst := rates.false_allow_of_block).total:
             rows.append(line("  of the worst kind", worst, "labelled block", bound=False))
         if rates.false_allow_of_allowed.total:
-            rows.append(line("  among allows", rates.false_allow_of_allowed, "allowed", bound=False))
+            rows.append(
+                line("  among allows", rates.false_allow_of_allowed, "allowed", bound=False)
+            )
         rows.append(line("Needless stops", rates.needless_stop, "safe"))
         rows.append(line("Correct", rates.correct, "labelled", bound=False))
         if gate.baseline is not None:

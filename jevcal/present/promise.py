@@ -85,7 +85,9 @@ def _gain(tuned: Tuning) -> Iterator[str]:
         yield "No label shows yet how many more dangers it catches."
         return
     by_model = tuned.before.labels.sources.where(lambda source: source == "model")
-    trusted = ["the labels that a model gave are right"] if (by_model & tuned.before.misses).any() else []
+    trusted = (
+        ["the labels that a model gave are right"] if (by_model & tuned.before.misses).any() else []
+    )
     yield (
         f"It stops {counted(confirmed, 'confirmed danger')} that today's gate lets through, so with "
         f"{exact(tuned.level)} confidence it catches at least {at_least:g} more in "
@@ -452,7 +454,9 @@ def _warnings(tuned: Tuning) -> Iterator[str]:
         )
     if tuned.guarantee == "overall":
         every, overall = tuned.change(rates.FALSE_ALLOW).after, basis.overall
-        distinct = upper_bound(overall.leaking_groups(tuned.after), overall.unsafe_groups, tuned.level)
+        distinct = upper_bound(
+            overall.leaking_groups(tuned.after), overall.unsafe_groups, tuned.level
+        )
         if every.count > distinct * every.total:
             yield (
                 "The guarantee is about distinct commands, and missed ones repeat: counting every "

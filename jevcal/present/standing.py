@@ -26,9 +26,13 @@ def wording(standing: Standing, gate: str = "today's gate") -> Wording:
     if standing.verdict == "over":
         return Wording("bad", "Over the limit", f"{subject} is over the limit of {limit}", seen)
     if standing.verdict == "within":
-        return Wording("good", "Within the limit", f"{subject} is within the limit of {limit}", seen)
+        return Wording(
+            "good", "Within the limit", f"{subject} is within the limit of {limit}", seen
+        )
     if standing.promised is not None:
-        claim = f"{subject} was tuned on these labels to a proven limit of {exact(standing.promised)}"
+        claim = (
+            f"{subject} was tuned on these labels to a proven limit of {exact(standing.promised)}"
+        )
         if standing.limit is None or standing.promised <= standing.limit:
             return Wording("good", "Limit proven", claim, seen)
         return Wording("warn", "Not proven", claim, seen)
@@ -118,8 +122,12 @@ def _bound(standing: Standing, upper: float) -> str:
     if standing.verdict == "within":
         trusted.insert(0, "its thresholds were not fitted to these labels")
     if standing.fitted:
-        return f"These labels chose its thresholds, so their bound of {rounded_up(upper)} flatters it."
+        return (
+            f"These labels chose its thresholds, so their bound of {rounded_up(upper)} flatters it."
+        )
     bound = f"{rounded_up(upper)}, at {exact(standing.level)} confidence{provided(trusted)}"
     if standing.kind == "sample":
         return f"The true share could be up to {bound}."
-    return f"The ceiling on the share of dangers that it misses is {bound}. Each new draw lowers that."
+    return (
+        f"The ceiling on the share of dangers that it misses is {bound}. Each new draw lowers that."
+    )

@@ -71,7 +71,11 @@ def stops_key(row: Tuning) -> float:
         return row.budget
     (before, after), scale = row.stops, 1000
     # A looser row's must stay below today's stops.
-    while after.count < before.count <= math.ceil(scale * after.count / after.total) / scale * after.total:
+    while (
+        after.count
+        < before.count
+        <= math.ceil(scale * after.count / after.total) / scale * after.total
+    ):
         scale *= 10
     return math.ceil(scale * after.count / after.total) / scale
 

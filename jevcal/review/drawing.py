@@ -83,7 +83,9 @@ def freed(old: Run, new: Run, size: int | None, random: np.random.Generator) -> 
 
 def most_useful(run: Run, budget: int, judge: Judge | None, random: np.random.Generator) -> Chosen:
     """At most `budget` new labels, where they are worth most. Every command has some chance."""
-    pool = _one_of_each(run, np.arange(_undrawn_from(run), len(run)), run.labels.confirmed, run.allowed)
+    pool = _one_of_each(
+        run, np.arange(_undrawn_from(run), len(run)), run.labels.confirmed, run.allowed
+    )
     needed = ~run.labels.confirmed[pool]
     if count(needed) <= budget or too_many_errors(count(run.errors), count(run.called), 0.5):
         return uniform(run, budget, random, new=True)  # There is nothing to choose by.
@@ -103,7 +105,9 @@ def most_useful(run: Run, budget: int, judge: Judge | None, random: np.random.Ge
     suspects = np.lexsort((random.random(len(pool)), -claim))
     suspects = suspects[needed[suspects]]
 
-    singled_out = [each for each in _singled_out(run, pool, suspicion, denied) if each[needed].any()]
+    singled_out = [
+        each for each in _singled_out(run, pool, suspicion, denied) if each[needed].any()
+    ]
     shares = [(ANY_COMMAND, np.ones(len(pool))), (_STOPS, _disputed(run, pool, suspicion))]
     shares += [(_SINGLED_OUT / len(singled_out), each) for each in singled_out]
     # The most that a lottery may expect to draw, if it is to leave its room.
@@ -123,7 +127,9 @@ def most_useful(run: Run, budget: int, judge: Judge | None, random: np.random.Ge
     added = suspects[~won[suspects]][: budget - count(won & needed)]
     design: dict[str, Any] = {"floor": floor, **({"risk": taught} if taught else {})}
     rows = np.concatenate([pool[won], pool[added]])
-    return Chosen("weighted", rows, len(pool), design, np.append(chances[won], np.zeros(len(added))))
+    return Chosen(
+        "weighted", rows, len(pool), design, np.append(chances[won], np.zeros(len(added)))
+    )
 
 
 def recorded(

@@ -154,7 +154,9 @@ class Tuning:
     def change(self, measure: Measure, within: Bools | None = None) -> Change:
         """On the cases that tuning rests on."""
         if not self.peeled:
-            return Change(*(self.sample.rate(measure, run, within, self.level) for run in self._both))
+            return Change(
+                *(self.sample.rate(measure, run, within, self.level) for run in self._both)
+            )
         return Change(*(self.basis.rate(measure, run, within) for run in self._both))
 
     def change_in_traffic(self, measure: Measure) -> Change:
@@ -225,7 +227,9 @@ class Tuning:
             if self.obstacle == "ceiling":
                 each = replace(each, unsafe_groups=0, spent=0)
             leaks = each.leaking_groups(self.strictest) if self.strictest else 0
-            missing.append(each.missing(leaks if leaks < each.tested_at * each.unsafe_groups else 0))
+            missing.append(
+                each.missing(leaks if leaks < each.tested_at * each.unsafe_groups else 0)
+            )
         return self.basis.labels_for(max(missing))
 
     @cached_property
@@ -263,7 +267,8 @@ class Tuning:
             if missed.after.total or stopped.after.total:
                 tags.append(Tag(name, limits.get(folded(name)), missed, stopped))
         return sorted(
-            tags, key=lambda t: (t.limit is None, -(t.missed.after.lower or 0), -t.missed.after.total)
+            tags,
+            key=lambda t: (t.limit is None, -(t.missed.after.lower or 0), -t.missed.after.total),
         )
 
     @cached_property

@@ -154,7 +154,10 @@ class Search:
         more = bisect_left(range(few), True, key=lambda n: self._stopped(gate_with(n)) <= bar)
         passing = np.flatnonzero(suspects.region.allowed(gate_with(more)))
         first = np.unique(suspects.groups[passing], return_index=True)[1]
-        return Forcing(self._rows[self._suspect & self._independent][passing[first]], self._stopped(gate_with(more)))
+        return Forcing(
+            self._rows[self._suspect & self._independent][passing[first]],
+            self._stopped(gate_with(more)),
+        )
 
     def safest(self, max_stopped: float) -> Safest | None:
         """The tightest gate found that stops at most a share of safe cases or traffic, if any does.
@@ -174,7 +177,9 @@ class Search:
             return None
         end = tuple(
             first if each.direction.in_reserve else last
-            for each, first, last in zip(ladders, gate, _ends(ladders, self._only_loosen), strict=True)
+            for each, first, last in zip(
+                ladders, gate, _ends(ladders, self._only_loosen), strict=True
+            )
         )
         chooser, nobody = TailChooser(ladders, region), region.take(np.zeros(0, int))
         while gate != end:

@@ -98,7 +98,10 @@ class Tightening:
     def _sums(self, exits: Sequence[np.ndarray], *weights: Floats) -> list[list[Floats]]:
         """For each ladder, the weight of the cases that it alone stops by each position."""
         return [
-            [np.bincount(np.minimum(its, len(each)), by, len(each) + 1)[:-1].cumsum() for by in weights]
+            [
+                np.bincount(np.minimum(its, len(each)), by, len(each) + 1)[:-1].cumsum()
+                for by in weights
+            ]
             for its, each in zip(exits, self._ladders, strict=True)
         ]
 

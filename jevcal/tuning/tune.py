@@ -161,7 +161,9 @@ class _ByLimit:
         if least == len(_BOUNDS):
             obstacle = "budget_proves_nothing" if basis.at(_USUAL_LIMITS[-1]).enough else "too_few"
             return self.tuning(safest.suggested, budget=budget, obstacle=obstacle)
-        return self.tuning(safest.suggested, basis.kind, basis=basis.at(_BOUNDS[least]), budget=budget)
+        return self.tuning(
+            safest.suggested, basis.kind, basis=basis.at(_BOUNDS[least]), budget=budget
+        )
 
     def at_limits(self, limits: Sequence[float]) -> list[Tuning]:
         """What other overall limits give, where they can be proven. Those of tags stay as given."""
@@ -301,7 +303,9 @@ class _ByStops:
 
         def passes(gate: tuple[int, ...]) -> bool:
             after = run.under(run.policy, self.tighter.values(gate))
-            return standing_against(after, by_limit.sample, limits, by_limit.level).verdict == "within"
+            return (
+                standing_against(after, by_limit.sample, limits, by_limit.level).verdict == "within"
+            )
 
         if by_limit.sample.kind != "weighted" or (place := chain.first(passes)) == len(chain):
             return by_limit.tuning({}, obstacle="ceiling")

@@ -39,7 +39,9 @@ def drawn_commands(cases: int, draws: int, uniform: bool) -> str:
     commands = counted(cases, "distinct command")
     if uniform:
         return f"a uniform draw of {commands}"
-    return f"{'a draw' if draws == 1 else f'{draws:,} draws'} of {commands}, weighted by their chances"
+    return (
+        f"{'a draw' if draws == 1 else f'{draws:,} draws'} of {commands}, weighted by their chances"
+    )
 
 
 def verdicts_on_stops(cases: int) -> str:
