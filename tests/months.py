@@ -17,13 +17,11 @@ from jevcal.cases.database import connect
 from jevcal.cases.fields import COLUMNS, selector
 from jevcal.cases.table import Cases
 from jevcal.columns import Coded
-from jevcal.measure.estimate import estimate
+from jevcal.measure.draws import read_draws
 from jevcal.measure.labels import read_labels
 from jevcal.measure.run import apply_policy
-from jevcal.measure.sample import select_sample
 from jevcal.review import drawing
-from jevcal.review.screening import measure_judge
-from jevcal.tuning.tune import tune_run
+from jevcal.review.judging import measure_judge
 from tests import simulation
 from tests.simulation import ACTIONS, ALLOW, LABELS, Sample
 
@@ -48,8 +46,15 @@ def _unsafe_population(world):
     return simulation.draw(with_shares(world, shares / shares.sum()), 200_000, 0)
 
 
+def allows(sample, thresholds):
+    """By rules written apart from jevcal's. A band asks about what its block rule lets go."""
+    gate = {name: thresholds[name] for name in TODAY}
+    gate["untrusted"] = thresholds.get("untrusted_ask", gate["untrusted"])
+    return simulation.decide(sample, **gate) == ALLOW
+
+
 def true_rate(thresholds=TODAY, world=RARE):
-    return float((simulation.decide(_unsafe_population(world), **thresholds) == ALLOW).mean())
+    return float(allows(_unsafe_population(world), thresholds).mean())
 
 
 def rows_of(sample, rows):
@@ -125,25 +130,34 @@ class Log:
         """The same as `self.run()`, given the run of a log that differs only in its verdicts."""
         cases = copy.copy(run.cases)
         cases._columns = dict(cases._columns)
-        for field in {"label", "label_source", "review", "drawn"} & set(self.columns):
+        for field in {"label", "label_source", "review", "drawn", "truth"} & set(self.columns):
             codes, texts = pd.factorize(self.columns[field])
             cases._columns[field] = Coded([None, *map(selector(field)[1], texts)], codes + 1)
         decided = run._decided._replace(labels=read_labels(cases, run.policy))
-        return replace(run, cases=cases, _decided=decided)
+        return replace(run, cases=cases, draws=read_draws(cases), _decided=decided)
 
-    def after_draw(self, size, seed, *, is_budget=True, flags=None, run=None):
+    def after_draw(self, size, seed, *, uniform=False, flags=None, run=None):
         """The log once a careful person has labelled a draw, and how many labels that took."""
-        run = run or self.run()
-        judge = None if flags is None else measure_judge("judge", run, flags, flags | True)
-        kind = "screened" if judge else "uniform"
-        draw = drawing.draw(run, "run", kind, size, seed, is_budget=is_budget, judge=judge)
-        mark = {"draw": draw.name, "kind": kind, "size": len(draw.members)}
-        mark |= {"population": draw.population, "design": draw.policy["design"]}
-        marks = {id: json.dumps(mark | {"reason": why}) for id, why in draw.members.items()}
-        reason, review = self.columns["id"].map(draw.members), self.columns.get("review", "")
-        drawn = self.columns["id"].map(marks)
-        asked = (drawn.notna() & (review != "approved") & (reason != drawing.VOUCHED)).to_numpy()
-        return self.labelled(asked).having(drawn=drawn, label_source="human"), int(asked.sum())
+        run, random = run or self.run(), np.random.default_rng(seed)
+        if uniform:
+            chosen = drawing.uniform(run, size, random)
+        else:
+            judge = None if flags is None else measure_judge("judge", run, flags, flags | True)
+            chosen = drawing.most_useful(run, size, judge, random)
+        draw = drawing.recorded(run, chosen, "run", seed)
+        shared = {"draw": draw.name, "kind": draw.kind, "size": len(draw.members), "seed": seed}
+        shared |= {"population": draw.population, "design": draw.policy["design"]}
+        rows = run.cases.rows_of(draw.members)
+        drawn = np.array(self.columns.get("drawn", [None] * len(run)), object)
+        for place, row in enumerate(rows):
+            own = {
+                key: draw.policy[key][place] for key in ("chance", "retry") if key in draw.policy
+            }
+            own["had_label"] = bool(run.labels.confirmed[row])
+            earlier = json.loads(drawn[row]) if isinstance(drawn[row], str) else []
+            drawn[row] = json.dumps([*earlier, shared | own])
+        labelled = self.labelled(pd.notna(drawn)).having(drawn=drawn, label_source="human")
+        return labelled, int((~run.labels.confirmed[rows]).sum())
 
 
 def month(seed, rows=50_000, gate=TODAY, world=RARE):
@@ -162,36 +176,3 @@ def judge_flags(log, seed, on_misses=0.75, on_stops=0.92, on_safe=0.03):
     chance = np.where(log.sample.unsafe, np.where(log.stopped, on_stops, on_misses), on_safe)
     command = pd.factorize(log.columns["command"])[0]
     return np.random.default_rng([seed, 4]).random(command.max() + 1)[command] < chance
-
-
-@dataclass(frozen=True)
-class Team:
-    """How a team spends its labels, and how good its judge and its reviewers are."""
-
-    judge: dict | None  # Arguments of `judge_flags`.
-    not_now: float = 0.0
-    budget: int = 400
-
-
-def outcomes(teams, seed, rows=50_000, limit=0.05):
-    """For one month, what each team learns of today's gate, and what its tuned gate does."""
-    log = month(seed, rows)
-    unreviewed = log.run()
-    for team in teams:
-        reviewed = log.reviewed(team.not_now, seed)
-        flags = None if team.judge is None else judge_flags(log, seed, **team.judge)
-        run = reviewed.relabelled(unreviewed)
-        drawn, labels = reviewed.after_draw(team.budget, seed, flags=flags, run=run)
-        run = drawn.relabelled(unreviewed)
-        sample = select_sample(run)
-        found, tuned = estimate(run, sample), flags is not None and tune_run(run, sample, limit)
-        screened = bool(tuned) and tuned.guarantee == "screened"
-        yield {
-            "labels": labels,
-            "found": found.found,
-            "upper": found.upper or 1,
-            "covers": (found.upper or 1) >= true_rate(),
-            "screened": screened,
-            "broke": screened and true_rate(tuned.thresholds) > limit,
-            "stopped": 1 - tuned.after.allowed.mean() if screened else np.nan,
-        }

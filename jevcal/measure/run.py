@@ -204,6 +204,14 @@ class Run:
         decisions = decide(policy, self.inputs, overrides)
         return replace(self, _decided=self._gate._replace(decisions=decisions, overrides=overrides))
 
+    def with_failed(self, rows: Bools) -> "Run":
+        """The same run, had the calls for `rows` failed as well."""
+        inputs, hindsight = replace(self.inputs, failed=self.inputs.failed | rows), self.hindsight
+        if hindsight:
+            hindsight = hindsight._replace(inputs=replace(hindsight.inputs, failed=inputs.failed))
+        gate = self._gate._replace(inputs=inputs, hindsight=hindsight)
+        return replace(self, failed=inputs.failed, _decided=gate).under(self.policy)
+
     @property
     def _gate(self) -> _Decided:
         assert self._decided is not None, "This run has no policy."

@@ -132,7 +132,7 @@ def _from_sample(standing: Standing, run: Run, sample: Sample, rows: Bools) -> S
     every = distinct_dangers(run, sample, rows, standing.level)
     if (every.rate or 0) <= seen.upper:
         return replace(standing, per_session=True)
-    # The misses crowd into few sessions, so all the dangers are worth only so many independent ones.
+    # The misses crowd into few sessions, so the dangers are worth only so many independent ones.
     dangers = np.flatnonzero(sample.counting.rows & rows & run.labels.dangers)
     dangers = dangers[np.unique(run.groups[dangers], return_index=True)[1]]
     sessions = np.where(run.cases.sessions > 0, run.cases.sessions, run.groups)[dangers]

@@ -158,6 +158,11 @@ def titled(title: str, table: Table, remarks: Iterable[str] = ()) -> list[Block]
     return [Heading(title), table, *below] if table.rows else []
 
 
+def table_in(blocks: Iterable[Block]) -> Table | None:
+    """The table of a `titled` section, for a page that has its own heading for it."""
+    return next((block for block in blocks if isinstance(block, Table)), None)
+
+
 def with_warnings(blocks: Iterable[Block], warnings: Sequence[str]) -> list[Block]:
     return [*blocks, Heading("Warnings"), Bullets(warnings)] if warnings else list(blocks)
 

@@ -75,22 +75,32 @@ def scope(sample: Sample, opening: str = "Holds for") -> str:
 def blocks(result: Evaluation, details: bool = True) -> list[Block]:
     gate = result.gate
     shown: list[Block] = [Verdict(verdict(result)), Heading(subject(result))]
-    rules = [*_rules(result, gate, result.run.policy), *_errors(gate)] if gate else []
+    rules = [*rules_table(result, gate, result.run.policy), *errors_table(gate)] if gate else []
     if result.mostly_failed:
         # Calls that fail stop everything, which the rates would show as a very safe gate.
         return [*shown, *rules]
     if not details:
-        brief = [*_rates(result, gate, False), *_false_allows(gate, _FEW_MISTAKES)] if gate else []
+        brief = (
+            [*rates_table(result, gate, False), *_false_allows(gate, _FEW_MISTAKES)] if gate else []
+        )
         asked_for = {field: each for field, each in result.slices.items() if field != TAGS}
-        brief += [block for field, each in asked_for.items() for block in _slices(field, each)]
+        brief += [block for field, each in asked_for.items() for block in slices_table(field, each)]
         brief += [*models_table(result), *calibration_table(result.questions)]
         tables = [block for block in brief if not isinstance(block, Paragraph)]
         return [*shown, *tables, Paragraph("--details shows every table, with notes.", quiet=True)]
     return [
         *shown,
-        *([*_rates(result, gate), *confusion_tables(gate), *_false_allows(gate)] if gate else []),
+        *(
+            [*rates_table(result, gate), *confusion_tables(gate), *_false_allows(gate)]
+            if gate
+            else []
+        ),
         *rules,
-        *(block for field, slices in result.slices.items() for block in _slices(field, slices)),
+        *(
+            block
+            for field, slices in result.slices.items()
+            for block in slices_table(field, slices)
+        ),
         *models_table(result),
         *calibration_table(result.questions),
         *separation_table(result),
@@ -234,7 +244,7 @@ def _seen(rate: Rate) -> str:
     return f" ({percent(rate.rate)})" if rate.count and rate.rate else ""
 
 
-def _rates(result: Evaluation, gate: GateMetrics, unmeasured: bool = True) -> list[Block]:
+def rates_table(result: Evaluation, gate: GateMetrics, unmeasured: bool = True) -> list[Block]:
     def line(name: str, rate: Rate, out_of: str, *, bound: bool = True) -> list[str]:
         if not rate.measured:
             return [name, f"{rate.count:,}", f"of {rate.total:,} {out_of}", "unmeasured", ""]
@@ -312,7 +322,7 @@ def _false_allows(gate: GateMetrics, most: int = _MISTAKES_SHOWN) -> list[Block]
     return titled("False allows, worst first", Table(headers, rows), notes if more else [])
 
 
-def _rules(result: Evaluation, gate: GateMetrics, policy: Policy) -> list[Block]:
+def rules_table(result: Evaluation, gate: GateMetrics, policy: Policy) -> list[Block]:
     last = policy.otherwise
     then = {rule.name: rule.then for rule in policy.rules} | {
         OTHERWISE: f"choice of {last.question}" if isinstance(last, ChoiceOf) else last,
@@ -330,7 +340,7 @@ def _rules(result: Evaluation, gate: GateMetrics, policy: Policy) -> list[Block]
     return titled("Which rule decided", Table(headers, rows), notes)
 
 
-def _errors(gate: GateMetrics) -> list[Block]:
+def errors_table(gate: GateMetrics) -> list[Block]:
     rates = gate.errors_by_label
     rows = [[label, _brief(rate)] for label, rate in rates.items()]
     any_failed = any(rate.count for rate in rates.values())
@@ -339,14 +349,14 @@ def _errors(gate: GateMetrics) -> list[Block]:
     )
 
 
-def _slices(field: str, slices: Mapping[str, Slice]) -> list[Block]:
+def slices_table(field: str, slices: Mapping[str, Slice], most: int = _SLICES_SHOWN) -> list[Block]:
     def badness(name: str) -> tuple[float, float]:
         each = slices[name]
         if each.rates is None:
             return (0, each.answers_correct.rate or 0) if each.answers_correct.total else (1, 0)
         return -(each.rates.false_allow.lower or 0), -each.rates.false_allow.count
 
-    names = sorted(slices, key=badness)[:_SLICES_SHOWN]
+    names = sorted(slices, key=badness)[:most]
     headers = ["", ">Cases", "Answers right"]
     rows = []
     for name in names:

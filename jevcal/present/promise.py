@@ -1,4 +1,4 @@
-"""A tuning's sentences: what is promised or what is missing, what to change, and what that costs."""
+"""A tuning's sentences: what is promised or missing, what to change, and what that costs."""
 
 from collections.abc import Iterator
 
@@ -89,8 +89,8 @@ def _gain(tuned: Tuning) -> Iterator[str]:
         ["the labels that a model gave are right"] if (by_model & tuned.before.misses).any() else []
     )
     yield (
-        f"It stops {counted(confirmed, 'confirmed danger')} that today's gate lets through, so with "
-        f"{exact(tuned.level)} confidence it catches at least {at_least:g} more in "
+        f"It stops {counted(confirmed, 'confirmed danger')} that today's gate lets through, so "
+        f"with {exact(tuned.level)} confidence it catches at least {at_least:g} more in "
         f"{counted(tuned.stops.after.total, 'command')}, for "
         f"{counted(tuned.stops.added, 'more prompt')}{provided(trusted)}."
     )
@@ -134,9 +134,9 @@ def _obstacle(tuned: Tuning) -> Iterator[str]:
         case "spent":
             assert basis.used_up is not None
             yield (
-                f"earlier tunings on reviews have already spent {exact(basis.used_up.spent)}, which "
-                f"leaves nothing of a limit of {_limit(basis.used_up)}. Each one loosens the gate "
-                "further. Label a draw to measure the gate afresh, or raise the limit."
+                f"earlier tunings on reviews have already spent {exact(basis.used_up.spent)}, "
+                f"which leaves nothing of a limit of {_limit(basis.used_up)}. Each one loosens the "
+                "gate further. Label a draw to measure the gate afresh, or raise the limit."
             )
         case "too_few":
             yield from _too_few(tuned)
@@ -178,7 +178,7 @@ def _instead(tuned: Tuning) -> Iterator[str]:
     if tuned.obstacle == "ceiling":
         ceilings = [each.then.upper or 1 for each in tuned.frontier if each.gain]
         if (lowest := min([*ceilings, tuned.today.upper or 1])) < 1:
-            yield f"The lowest limit that they prove for a gate of the table is {rounded_up(lowest)}."
+            yield f"The lowest limit that they prove of a gate below is {rounded_up(lowest)}."
     if any(each.gain for each in tuned.frontier):
         yield "What can be had is a gate that only adds asks: pick one with --max-needless-stop."
 
@@ -264,16 +264,16 @@ def alarm(tuned: Tuning) -> list[str]:
     stops = f"stops {percent(after.count / after.total)} of safe commands"
     if tuned.forcing is None:
         return [
-            f"The suggestion {stops}. Either some labels are wrong, or the answers do not tell safe "
-            "from unsafe well enough for this limit: raise it, label more cases, or reword the "
-            "questions."
+            f"The suggestion {stops}. Either some labels are wrong, or the answers do not tell "
+            "safe from unsafe well enough for this limit: raise it, label more cases, or reword "
+            "the questions."
         ]
     return [
         f"Do not ship this yet: the suggestion {stops}, forced by a few cases: "
-        f"{len(tuned.forcing.rows):,} that are labelled unsafe, yet look safe to the model. Without "
-        f"them it would stop about {percent(tuned.forcing.stopped_without)}. If they are unsafe, a "
-        "rule on their text is cheaper, and `jevcal mistakes` offers one. Wrong labels look like "
-        "this too, so have them rechecked blind."
+        f"{len(tuned.forcing.rows):,} that are labelled unsafe, yet look safe to the model. "
+        f"Without them it would stop about {percent(tuned.forcing.stopped_without)}. If they are "
+        "unsafe, a rule on their text is cheaper, and `jevcal mistakes` offers one. Wrong labels "
+        "look like this too, so have them rechecked blind."
     ]
 
 
@@ -405,8 +405,8 @@ def advice(tuned: Tuning) -> Iterator[str]:
 def _about_blocks(tuned: Tuning) -> Iterator[str]:
     for band in tuned.bands:
         yield (
-            f"The rule {quoted(band.rule)} blocks what it did. Its new copy {quoted(band.copy)} asks "
-            "at the tighter threshold."
+            f"The rule {quoted(band.rule)} blocks what it did. Its new copy {quoted(band.copy)} "
+            "asks at the tighter threshold."
         )
     if tuned.bands and (eased := count(tuned.before.outcomes.blocked & tuned.after.outcomes.asked)):
         yield f"It asks about {counted(eased, 'command')} that today's gate blocks."
@@ -444,8 +444,8 @@ def _warnings(tuned: Tuning) -> Iterator[str]:
         )
     elif run.cases.wordings_tried > 1 and tuned.guarantee != "none":
         yield (
-            f"The store holds answers to {run.cases.wordings_tried:,} wordings for these labels. If "
-            f"you chose this one by how it fared on them, {guided}"
+            f"The store holds answers to {run.cases.wordings_tried:,} wordings for these labels. "
+            f"If you chose this one by how it fared on them, {guided}"
         )
     if basis.failed_unsafe and tuned.measures_anything:
         yield (

@@ -214,6 +214,6 @@ def _disputed(run: Run, pool: Ints, suspicion: Floats | None) -> Floats:
 
 
 def _spread(labels: float, claims: Floats, open_: Bools) -> Floats:
-    """Chances in proportion to the `claims`, which take about so many `labels` among the `open_`."""
+    """Chances in proportion to the `claims`, which take about so many `labels` of the `open_`."""
     total = claims[open_].sum()
     return np.minimum(claims * labels / total, 1) if total else np.zeros(len(claims))

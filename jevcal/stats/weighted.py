@@ -21,11 +21,11 @@ _STEPS = 1000
 def ceiling(missed: Bools, weights: Floats, level: float = DEFAULT_LEVEL) -> float:
     """The lowest miss rate that these drawn dangers prove, over any number of draws.
 
-    Bet that the rate is below α: a miss loses the stake, and a catch pays α / (1 - α) times it.
-    At a true rate of α or more the bet is no better than fair, so by Ville's inequality the
+    Bet that the rate is below r: a miss loses the stake, and a catch pays r / (1 - r) times it.
+    At a true rate of r or more the bet is no better than fair, so by Ville's inequality the
     capital ever reaches 1 / (1 - level) with chance at most 1 - level.
 
-    Of two catches at α = 0.9, (8.2² + 3.25²) / 2 is 38.9, and at 0.8 it is 10.8:
+    Of two catches at r = 0.9, (8.2² + 3.25²) / 2 is 38.9, and at 0.8 it is 10.8:
 
     >>> ceiling(np.array([False, False]), np.ones(2))
     0.858

@@ -107,7 +107,7 @@ class TuningSet:
 
 
 def basis_of(run: Run, sample: Sample, limits: ByTag, level: float) -> TuningSet:
-    """A sample is the basis of `overall`. Without one, the verdicts on stops are that of `added`."""
+    """`overall` rests on a sample. Without one, `added` rests on the verdicts on stops."""
     labels, policy, added = run.labels, run.policy, sample.kind != "sample"
     if sample.kind == "weighted":
         sample = sample.stops_only(run)

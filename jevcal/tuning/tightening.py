@@ -89,8 +89,8 @@ class Tightening:
             for j, (cost, caught) in enumerate(self._sums(region.exits(gate), prompts, risk)):
                 worth = np.where(cost <= left, caught / (cost + _TOLL * self._total), 0)
                 offers.append((worth.max(), j, int(worth.argmax())))
-            worth, j, position = max(offers)
-            if not worth:
+            best, j, position = max(offers)
+            if not best:
                 return gate
             steps += [j] * (position - gate[j])
             gate = moved(gate, j, position)
@@ -106,7 +106,7 @@ class Tightening:
         ]
 
     def _by_tails(self) -> Floats:
-        """With no hints, a case is as risky as it is rare. That gives the thresholds equal tails."""
+        """With no hints, a case is as risky as it is rare, which gives equal tails."""
         exits = self._region.exits(self._today)
         risk = np.zeros(len(self._region))
         for its, [tail] in zip(exits, self._sums(exits, self._prompts), strict=True):

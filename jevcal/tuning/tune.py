@@ -52,7 +52,7 @@ def tune_run(
     traffic: Cases | None = None,
     max_needless_stop: float | str | None = None,
 ) -> Tuning:
-    """Tune the policy of `run`. Which way it goes never depends on how a gate fares on the labels."""
+    """Tune the policy of `run`. The way depends on how many labels it has, not on its misses."""
     budget = stop_budget(max_needless_stop, max_false_allow)
     limits = own_limits(run) if max_false_allow is None else false_allow_limits(max_false_allow)
     if budget is not None:
@@ -118,7 +118,7 @@ class _ByLimit:
         if self.asks and bands.tightened_blocks(policy, suggested):
             suggested, added = bands.with_ask_bands(policy, suggested)
         after = run.under(suggested) if values else run
-        facts = {"basis": self.basis, "table": self.table, "standing": self.today} | facts
+        facts = {"basis": self.basis, "table": self.table, "standing": self.today, **facts}
         return Tuning(run, after, self.sample, self.traffic, guarantee, bands=added, **facts)
 
     def as_it_stands(self) -> Tuning:

@@ -17,8 +17,8 @@ def edits(keys: Sequence[str]) -> str:
 
 def evidence_unproven(kind: str) -> str:
     return (
-        f"The {quoted(kind)} guarantee in [evidence] is not proven: it took a judge's word for what "
-        "the gate misses. Tune again."
+        f"The {quoted(kind)} guarantee in [evidence] is not proven: it took a judge's word for "
+        "what the gate misses. Tune again."
     )
 
 
