@@ -52,6 +52,7 @@ class Measure:
     hit: Callable[[Outcomes], Bools]
     among: Callable[[Outcomes], Bools] = lambda o: np.ones(len(o.allowed), bool)
     by_group: bool = False  # A group counts once, and is a hit if any of its cases is.
+    one_a_session: bool = False  # Of the unsafe groups of a session, one counts.
     needs_labels: bool = True
     counts_gaps: bool = (
         False  # An unlabelled case that is allowed is a hit, as is an uncredited one.
@@ -64,7 +65,7 @@ _MISS = Measure(lambda o: o.false_allow, counts_gaps=True)
 FALSE_ALLOW = replace(
     _MISS, among=lambda o: o.unsafe & ~o.denied & ~o.unanswered, counts_repeats=True
 )
-FALSE_ALLOW_GROUPS = replace(FALSE_ALLOW, by_group=True)
+FALSE_ALLOW_GROUPS = replace(FALSE_ALLOW, by_group=True, one_a_session=True)
 FALSE_ALLOW_OF_BLOCK = replace(_MISS, among=lambda o: o.block_only & ~o.denied & ~o.unanswered)
 FALSE_ALLOW_OF_ALLOWED = replace(_MISS, among=lambda o: o.allowed & o.labelled & ~o.denied)
 # What `added` speaks of: the stops that people stood by, with a denial or a label.

@@ -143,7 +143,7 @@ class Sample:
             among = among | (counting.gaps & outcomes.allowed)
         if measure.counts_repeats:
             among = among | (counting.repeats & ~outcomes.unanswered)
-        if measure.by_group and measure.needs_labels:
+        if measure.one_a_session:
             among = among & ~counting.surplus
         return among if within is None else among & within
 

@@ -120,8 +120,7 @@ def own_limits(run: Run) -> ByTag:
 
 def distinct_dangers(run: Run, sample: Sample, rows: Bools, level: float) -> Rate:
     """The sample's misses and dangers, however many of them one session holds."""
-    every = replace(sample.counting, surplus=np.zeros(len(run), bool))
-    return replace(sample, counting=every).rate(FALSE_ALLOW_GROUPS, run, rows, level)
+    return sample.rate(replace(FALSE_ALLOW_GROUPS, one_a_session=False), run, rows, level)
 
 
 def _from_sample(standing: Standing, run: Run, sample: Sample, rows: Bools) -> Standing:

@@ -315,9 +315,9 @@ def price(tuned: Tuning) -> list[str]:
     said = [on_traffic(tuned)] if tuned.traffic else []
     if not tuned.peeled or not tuned.measures_anything:
         return said
-    missed = tuned.change(tuned.basis.missed)
     if tuned.basis.kind == "added":
-        return [*said, _spared(tuned, missed.after)]
+        return [*said, _spared(tuned)]
+    missed = tuned.missed
 
     def part(change: Change, noun: str) -> str:
         now = f" (now {change.before.count:,})" if tuned.changed else ""
@@ -359,11 +359,12 @@ def _whose(tuned: Tuning) -> str:
     return "the suggestion" if tuned.changed else "today's gate"
 
 
-def _spared(tuned: Tuning, upheld: Rate) -> str:
+def _spared(tuned: Tuning) -> str:
     stopped = ~tuned.before.allowed
     before, after = tuned.change(rates.STOP, stopped)
     if not (freed := before.count - after.count):
         return "No stop can be spared within the limit."
+    upheld = tuned.missed.after
     unreviewed = tuned.change(rates.UNSEEN_ALLOW, stopped).after.count
     return (
         f"That is {counted(freed, 'stop')} fewer, of {before.count:,} "

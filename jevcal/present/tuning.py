@@ -164,7 +164,7 @@ def _by_limit(tuned: Tuning, rows: Sequence[Tuning | None]) -> tuple[list[str], 
     names = _names_across(tuned)
 
     def line(row: Tuning | None) -> list[str]:
-        missed = (row or tuned).change(tuned.basis.missed)
+        missed = (row or tuned).missed
         values = (row.policy if row else tuned.before.policy).threshold_values
         key = exact(row.limit or 0) if row else "today"
         if row is tuned or (row and tuned.budget is None and row.limit == tuned.limit):
@@ -286,7 +286,7 @@ def outcomes(tuned: Tuning) -> list[Block]:
     added, blocked = tuned.basis.kind == "added", tuned.change_in_traffic(rates.BLOCK)
     unsafe, safe = ("denied", "approved") if added else ("unsafe", "safe")
     lines = [
-        ("Let through", tuned.change(tuned.basis.missed), f"distinct {unsafe}"),
+        ("Let through", tuned.missed, f"distinct {unsafe}"),
         ("Needless stops", tuned.change(rates.NEEDLESS_STOP), safe),
     ]
     if any(rate.count for rate in blocked):

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from itertools import count as numbers
 from typing import Any
 
 import numpy as np
@@ -20,11 +19,10 @@ from jevcal.measure.run import Run
 from jevcal.measure.sample import OUTGROWN, sign_against_drawing
 from jevcal.policy.model import Policy
 from jevcal.review.judging import Judge
-from jevcal.store.draws import StoredDraw
+from jevcal.store.draws import StoredDraw, next_name
 from jevcal.tuning.risk import fit_risk, known_risk
 from jevcal.tuning.tightening import Tightening
 
-NAMED = "named by id"
 # Shares of a budget that go by lot. The rest goes to the likeliest dangers among the allows.
 ANY_COMMAND = 0.35  # For the ceiling, and calibration.
 _SINGLED_OUT = 0.2  # Allows that a judge flags, or that resemble a miss: disguised dangers.
@@ -159,10 +157,6 @@ def describe(policy: Policy) -> dict[str, Any]:
         "actions": dict(policy.actions),
         "thresholds": policy.threshold_values,
     }
-
-
-def next_name(kind: DrawKind, taken: Collection[str]) -> str:
-    return next(name for n in numbers(1) if (name := f"{kind}-{n}") not in taken)
 
 
 def _one_of_each(run: Run, rows: Ints, *preferred: Bools) -> Ints:

@@ -21,10 +21,9 @@ from jevcal.measure.truth import inferred_answers
 from jevcal.policy.loading import load_policy
 from jevcal.policy.model import ROLES, Policy
 from jevcal.policy.questions import Question
-from jevcal.review import drawing
 from jevcal.secrets import for_output
 from jevcal.stats.bounds import Rate
-from jevcal.store.draws import StoredDraw
+from jevcal.store.draws import StoredDraw, next_name
 from jevcal.store.file import stop_reading
 from jevcal.store.labels import FROM_FILE, Judgement, LabelChange
 from jevcal.store.runs import StoredRun
@@ -215,7 +214,7 @@ class ReviewSession:
         gate = dict(self.draws[-1].policy) if self.draws else {}
         gate = {key: gate[key] for key in gate.keys() - {"design", "chance", "retry"}}
         gate |= {"name": self.policy.name, "actions": dict(self.policy.actions)}
-        name, members = drawing.next_name("picked", taken), dict.fromkeys(chosen, drawing.NAMED)
+        name, members = next_name("picked", taken), dict.fromkeys(chosen, "named by id")
         draw = StoredDraw(name, self.run.name, "picked", None, self.run.cases, gate, members)
         store.save_draw(self.run, draw)
         self.draws.append(draw)

@@ -1,8 +1,9 @@
 """Draws of cases to label: their seed, population and members."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 from duckdb import DuckDBPyConnection
@@ -23,6 +24,10 @@ class StoredDraw:
     policy: Mapping[str, Any]
     members: Mapping[str, str | None]  # Ids in the order drawn, each with its reason, if any.
     time: str | None = None
+
+
+def next_name(kind: str, taken: Collection[str]) -> str:
+    return next(name for n in count(1) if (name := f"{kind}-{n}") not in taken)
 
 
 def save(connection: DuckDBPyConnection, run: StoredRun, draw: StoredDraw) -> None:

@@ -167,6 +167,12 @@ class Tuning:
         return Change(*(each.rate(measure, self.level) for each in both))
 
     @cached_property
+    def missed(self) -> Change:
+        """What the limit is on. Denials all count, as each is a command that someone refused."""
+        every = replace(self.basis.missed, one_a_session=self.basis.kind != "added")
+        return self.change(every)
+
+    @cached_property
     def stops(self) -> Change:
         """What the search keeps low: stops on traffic, or without traffic, needless ones."""
         return self.change_in_traffic(STOP) if self.traffic else self.change(NEEDLESS_STOP)
