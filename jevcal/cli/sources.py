@@ -26,7 +26,11 @@ _NOT_A_DATASET = re.compile(r"^builtin:|^$|[/\\*?\[]")
 def open_source(given: Given) -> "Cases":
     """One or more files; failing that, a stored DATASET or DATASET@RUN."""
     if names_files(given.source, given.db):
+        from jevcal.present.account import account_lines
+
         cases = read_files(given)
+        if cases.account and cases.account.logs:
+            output.note("\n".join(account_lines(cases.account)))
         cases.warnings += _stored_labels(cases, given.db)
         return cases
     from jevcal.store.store import Store

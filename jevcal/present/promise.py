@@ -144,7 +144,6 @@ def _obstacle(tuned: Tuning) -> Iterator[str]:
             yield from _leak(tuned)
         case "ceiling":
             yield f"the draws do not prove a limit of {_limit(basis.overall)}."
-            yield f"{_takes(basis.overall)} drawn at random."
         case "no_sample":
             yield (
                 f"--traffic takes its safety from a labelled file, which "
@@ -178,7 +177,7 @@ def _instead(tuned: Tuning) -> Iterator[str]:
     if tuned.obstacle == "ceiling":
         ceilings = [each.then.upper or 1 for each in tuned.frontier if each.gain]
         if (lowest := min([*ceilings, tuned.today.upper or 1])) < 1:
-            yield f"The lowest limit that they prove of a gate below is {rounded_up(lowest)}."
+            yield f"The lowest limit that they prove of any gate here is {rounded_up(lowest)}."
     if any(each.gain for each in tuned.frontier):
         yield "What can be had is a gate that only adds asks: pick one with --max-needless-stop."
 
