@@ -1,95 +1,109 @@
 """Finding and masking likely secrets, by their place, their maker's prefix or their randomness.
 
-A value stops where the shell would act on what follows, so that masking does not hide the next
-command. Every repeat before a secret is bounded, so that time stays linear in the text's length.
+A place says where a secret starts, and `quoting` how far it can reach without hiding what a command
+does. Patterns are compiled only once a text holds a clue to them, since the hook starts anew for
+each command, and every repeat is bounded, so that time stays linear in the text's length.
 Scanners such as detect-secrets look for keys in source code, and miss passwords in commands.
 """
 
 import base64
 import hashlib
+import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any, TypeVar, cast
 
 MASK = "[masked]"
+Span = tuple[int, int]
 _Value = TypeVar("_Value")
 _showing = ContextVar("showing", default=False)
 
 _NAME = (
     r"(?:password|passwd|passphrase|senha|secret|token|credentials?|apikey|cookie|signature"
-    r"|(?<![a-z])(?:pass|psk|sig|pwd|pw|otp|jwt)|(?:store|key|db)pass|[_-](?:auth|pat)"
+    r"|(?<![a-z])(?<!must[_-])(?:pass|psk|sig|pwd|pw|otp|jwt)|(?:store|key|db)pass|[_-](?:auth|pat)"
     r"|(?:api|access|secret|private|account|auth|app|master|signing|encryption|license|consumer"
     r"|client|subscription|shared|service|admin)[_. -]?key|(?-i:_KEY))"
     r"(?:[_-](?:base|value|string|data|hash|prod|live|dev|test|\d{1,2}))?"
 )
-_WORD = r"""[^\s'"`;&|<>()\\]"""
-# In `echo "token=" ; rm x ; echo "y"` the quotes lie, so a value has spaces or operators, not both.
-# `_whole_quotes` finds the others. A message may have cut the text short, with "…".
-_INSIDE = r"""(?:(?!\$\()[^\s'"`\\]){1,4096}|[^\s'"`\\;&|()][^\n'"`\\;&|()]{1,200}"""
-_QUOTED = rf"""\\?['"](?P<quoted>{_INSIDE})(?:\\?['"]|…)"""
-_VALUE = rf"""(?:{_QUOTED}|(?P<bare>{_WORD}+))"""
-_IS = r"""(?:=|\\?["']?(?: +(?::?=|=>) +|=>|:(?![:/]) *))"""
-_SAME_COMMAND = r"\b[^\n;&|]{0,300}?\s"
-# Unlike a word, a number, a path or a port.
-_ODD = r"""(?=['"]?[^\s/:.]{0,40}[a-zA-Z])(?=['"]?[^\s/:.]{0,40}(?:[\d!@#%^*+]|[a-z][A-Z]))"""
-_MIXED = r"""(?=\S{0,40}[a-z])(?=\S{0,40}[A-Z])(?=\S{0,40}\d)(?![^\s/:.,={]{0,80}[/:.,={])"""
-_COOKIE = rf"[\w.-]{{1,80}}={_WORD}+"
-_READS_A_SECRET = r"word-stdin|--with-token|sudo -S|passwd|secrets? (?:put|set|create)"
-_PLACES = (
-    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?:\s|\\n)*+"
-    r"(?P<bare>(?:(?:\s|\\n)*+(?:[A-Za-z0-9+/=]{16,}|[A-Za-z0-9+/=]+(?=(?:\s|\\n)*+-----)"
-    r"|(?:Proc-Type|DEK-Info): [\w,-]+))+)",
-    # Addresses and headers
-    r"://[^\s/:]{0,200}:(?P<bare>[^\s/'\"`;&|]{1,200}(?=@)|(?!\d+…)[^\s/'\"`;&|]{1,200}(?=…))",
-    rf"(?<![\w.=-])(?!mailto|user:|serviceAccount)[\w.-]{{1,80}}:{_ODD}"
-    r"(?P<bare>[^\s/'\"`;&|:@]{1,200})@(?!sha256)[a-z]",
-    r"https?://(?!git@)(?P<bare>[\w%+=-]{1,200})@",
-    rf"(?i)[?&](?:key|auth|code|sid|session(?:_?id)?|hmac|appid)=(?P<bare>{_WORD}+)",
-    r"(?:hooks\.slack\.com/\w{1,20}|discord(?:app)?\.com/api/webhooks|office\.com/webhookb2)"
-    r"/(?P<bare>[\w/@-]{16,})",
-    rf"(?i)authorization\\?[\"']?: ?\\?[\"']?(?:\w{{1,12}} +|(?=\S{{0,20}}\d))(?P<bare>{_WORD}+)",
-    r"(?i)\bbearer +(?P<bare>[\w.~+/=-]{16,})",
-    rf"(?i)(?:cookie\\?[\"']?[: =] ?|\bcurl{_SAME_COMMAND}-b )\\?[\"']?"
-    rf"(?P<bare>{_COOKIE}(?:; ?{_COOKIE})*)",
-    # Settings and prose
-    rf"(?i){_NAME}{_IS}{_VALUE}",
-    rf"(?i)<\w{{0,30}}?{_NAME}>(?P<bare>{_WORD}+)</",
-    rf"(?i){_NAME}[\"'](?:,|\] ?=| value=) ?{_QUOTED}",
-    rf"(?i)\b(?:setx?|setenv|env|config|add)(?: +-\S{{1,20}}){{0,3}} +\S{{0,80}}?{_NAME} +"
-    rf"(?!-)(?-i:{_ODD}){_VALUE}",
-    rf"(?i)\bset +\S{{0,80}}?(?:secret_access_key|session_token|_authToken) +{_VALUE}",
-    rf"(?i)\b(?:password|identified by|senha|convertto-securestring) +(?:{_QUOTED})",
-    rf"(?i)(?:password|passphrase|senha|token|secret|api key)(?: is| é)? +"
-    rf"(?!-)(?-i:{_ODD}){_VALUE}",
-    rf"\blogin \S{{1,80}} password {_VALUE}",
-    # Arguments
-    rf"(?i)(?<![\w-])--?(?!no-)[\w.-]{{0,30}}?{_NAME} +(?!-){_VALUE}",
-    rf"\s(?:-[pPakstw]|--key|--value) +{_MIXED}{_VALUE}",
-    rf"\s(?:-[uU]|--user(?:name)?) \S{{1,80}} -[pP] +{_ODD}{_VALUE}",
-    rf"\s(?:-U|--user)[ =]['\"]?[^\s%]{{1,80}}%(?P<bare>{_WORD}+)",
-    rf"\b(?:curl|https?|xh){_SAME_COMMAND}(?:-[ua] ?|--(?:(?:proxy-)?user|auth)[ =])['\"]?"
-    rf"[^\s:]{{0,200}}:(?!//)(?P<bare>{_WORD}+)",
-    rf"\b(?:mysql|mysqldump|mysqladmin|mariadb|7z[ar]?|rar|unrar){_SAME_COMMAND}-p{_VALUE}",
-    rf"\b(?:login|mongo(?:sh|dump|restore)?|twine){_SAME_COMMAND}-p ?{_VALUE}",
-    rf"\b(?:sqlcmd|bcp|zip|unzip|mosquitto_[ps]ub){_SAME_COMMAND}-P +{_VALUE}",
-    rf"\bsshpass +-p ?{_VALUE}",
-    rf"\bredis-\w{{1,12}}{_SAME_COMMAND}(?:-a|AUTH) +{_VALUE}",
-    rf"\b(?:ldap\w{{1,10}}|add-generic-password){_SAME_COMMAND}-w +{_VALUE}",
-    rf"\bhtpasswd -\w{{0,4}}b\w{{0,4}} \S{{1,200}} \S{{1,80}} {_VALUE}",
-    rf"\b(?:vault (?:login|auth)|(?:add-)?authtoken) +(?!-){_VALUE}",
-    rf"\bsecret{_SAME_COMMAND}(?:--(?:body|value)[ =]|-b |--from-literal[ =]\S{{1,80}}?=){_VALUE}",
-    rf"\b(?:echo(?: -n)?|printf(?: '?%s'?)?) +{_VALUE} *\|"
-    rf"(?=[^\n;&|]{{0,200}}?(?:{_READS_A_SECRET}))",
-    rf"(?:{_READS_A_SECRET})[^\n;&|<]{{0,200}}<<< *{_VALUE}",
+_NAME_CLUES = (
+    *("pass", "senha", "secret", "token", "credential", "key", "cookie", "sig", "psk", "pw"),
+    *("otp", "jwt", "auth", "_pat", "-pat"),
 )
-# Most text holds none of these, which is far quicker to see than to try each place.
-_CLUE = re.compile(
-    r"pass|senha|secret|token|credential|key|psk|sig|pw|otp|jwt|auth|[_-]pat|cookie|bearer|://|@|\?"
-    r"|identified|securestring|webhook|slack|stdin|redis| -[abkpstuw]| --(?:user|value)|&\w+="
+_QUOTE = r"""\\?['"]"""
+# Unlike a word, a number, a path or a port.
+_ODD = r"""(?=[^\s/:.]{0,40}[a-zA-Z])(?=[^\s/:.]{0,40}[\d!@#%^*+])"""
+_MIXED = r"""(?=\S{0,40}[a-z])(?=\S{0,40}[A-Z])(?=\S{0,40}\d)(?![^\s/:.,={]{0,80}[/:.,={]\S)"""
+_LONG = r"(?=[\w-]{0,40}\d)(?=[\w-]{16})"
+_NO_CODE = r"(?![*&!]?[A-Za-z_][\w.]{0,80}[(\[{])"
+_SET_TO = rf"(?:{_QUOTE})?(?: +(?::?=|=>) +|:(?![:/]) *)"
+# What stands between the name of a secret and its value.
+_AFTER_ANY_NAME = (
+    rf"=(?![=~]){_NO_CODE}|:[-=]{_ODD}|{_SET_TO}(?! )(?:(?={_QUOTE})|{_ODD}{_NO_CODE})"
+    rf"""|["'](?:\] ?=| value=|,(?= ?["']{_ODD})) ?(?={_QUOTE})"""
+    rf"| +(?:is |é )?(?!-)(?:{_MIXED}|{_LONG}){_NO_CODE}"
+)
+_AFTER_PASSWORD = (
+    rf"{_SET_TO}(?! |str(?:ing)?\b|\S{{0,40}}(?i:pass)|[{{\[]){_NO_CODE}"
+    rf"| +(?:is |é )?(?!-)(?:(?={_QUOTE})|{_ODD}{_NO_CODE})"
+)
+_ENDS_A_VALUE = r"""\w=(?:\w+ |"[\w ]+")$"""  # In `MODE=secret python3`, a program comes next.
+_A_FLAG = r"(?<![\w-])--?(?!no-|pwd)[\w.-]{0,60}$"
+_SAME_COMMAND = r"\b[^\n;&|]{0,300}?\s"
+_READS_A_SECRET = r"word-stdin|--with-token|sudo -S|passwd|secrets? (?:put|set|create)"
+# Clues, of which a text in lower case must hold one, and what comes before a secret. Where the
+# secret ends sooner than its word, the pattern has it as a group.
+_PLACES = {
+    # Addresses and headers
+    "://": r"""://(?:[^\s/:@'"]{0,200}:(?!\d+[/?#'",;])(?=[^\s@]{1,200}@(?!sha256))"""
+    r"""|[^\s/:'"]{0,200}:(?=[^\s/]{1,200}@))([^\s@]+(?:@[^\s/@'"?]{0,200})*)(?=@)""",
+    "…": r"""://[^\s/:]{0,200}:(?!\d+…)([^\s/'"@]{1,200})…""",  # Cut short before it was logged.
+    "@": rf"(?<![\w.=-])(?!mailto|user:|serviceAccount|npm:)[\w.-]{{1,80}}:{_ODD}"
+    r"([^\s/'\"`:@]{1,200})@(?!sha256)[a-z]",
+    "http": r"https?://([\w%+=-]{8,200})@",
+    "key= auth= code= id= session= hmac=": r"(?i)[?&](?:key|auth|code|sid|session(?:_?id)?|hmac"
+    r"|appid)=",
+    "slack discord webhook": r"(?:hooks\.slack\.com/\w{1,20}|discord(?:app)?\.com/api/webhooks"
+    r"|office\.com/webhookb2)/([\w/@-]{16,})",
+    "authorization": rf"(?i)authorization(?:{_QUOTE})?: ?(?:{_QUOTE})?"
+    r"(?:\w{1,12} +|(?=\S{0,20}\d))",
+    "bearer": r"(?i)\bbearer +(?=[\w.~+/=-]{16})",
+    # Settings and prose
+    "_access_key session_token _authtoken": r"(?i)\bset +\S{0,80}?"
+    r"(?:secret_access_key|session_token|_authToken) +",
+    "identified securestring": rf"(?i)\b(?:identified by|convertto-securestring) +(?={_QUOTE})",
+    "password": r"\blogin \S{1,80} password ",
+    # Arguments
+    "-": rf"\s(?:-[pPakstw]|--key|--value) +{_MIXED}",
+    "-u": rf"\s(?:-[uU]|--user(?:name)?) \S{{1,80}} -[pP] +{_ODD}"
+    r"|\s(?:-U|--user)[ =]['\"]?[^\s%]{1,80}%",
+    "curl http xh": rf"\b(?:curl|https?|xh){_SAME_COMMAND}"
+    r"(?:-[ua] ?|--(?:(?:proxy-)?user|auth)[ =])['\"]?[^\s:]{0,200}:(?!//)",
+    "mysql mariadb 7z rar": r"\b(?:mysql|mysqldump|mysqladmin|mariadb|7z[ar]?|rar|unrar)"
+    rf"{_SAME_COMMAND}-p",
+    "login mongo twine": rf"\b(?:login|mongo(?:sh|dump|restore)?|twine){_SAME_COMMAND}-p ?",
+    "sqlcmd bcp zip mosquitto": rf"\b(?:sqlcmd|bcp|zip|unzip|mosquitto_[ps]ub){_SAME_COMMAND}-P +",
+    "sshpass": r"\bsshpass +-p ?",
+    "redis": rf"\bredis-\w{{1,12}}{_SAME_COMMAND}(?:-a|AUTH) +",
+    "ldap generic-password": rf"\b(?:ldap\w{{1,10}}|add-generic-password){_SAME_COMMAND}-w +",
+    "htpasswd": r"\bhtpasswd -\w{0,4}b\w{0,4} \S{1,200} \S{1,80} ",
+    "vault authtoken": r"\b(?:vault (?:login|auth)|(?:add-)?authtoken) +(?!-)",
+    "secret": rf"\bsecret{_SAME_COMMAND}"
+    r"(?:--(?:body|value)[ =]|-b |--from-literal[ =]\S{1,80}?=)",
+    "stdin with-token sudo passwd secret": r"\b(?:echo(?: -n)?|printf(?: '?%s'?)?) +"
+    r"""(?=(?:'[^']{1,200}'|"[^"]{1,200}"|\S{1,200}) *\|"""
+    rf"[^\n;&|]{{0,200}}?(?:{_READS_A_SECRET}))|(?:{_READS_A_SECRET})[^\n;&|<]{{0,200}}<<< *",
+}
+_CLUES_AND_PLACES = [(clues.split(), place) for clues, place in _PLACES.items()]
+_COOKIES = rf"(?i)(?:cookie(?:{_QUOTE})?[: =] ?|\bcurl{_SAME_COMMAND}-b )(?:{_QUOTE})?(?=[\w.-]+=)"
+_COOKIE = r"""(?:; ?)?[\w.-]{1,80}=([^\s'"`;]+)"""
+_PRIVATE_KEY = (
+    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?:\s|\\n)*+"
+    r"((?:(?:\s|\\n)*+(?:[A-Za-z0-9+/=]{16,}|[A-Za-z0-9+/=]+(?=(?:\s|\\n)*+-----)"
+    r"|(?:Proc-Type|DEK-Info): [\w,-]+))+)"
 )
 # The prefixes that makers give their tokens, checked against the catalogue of gitleaks.
 _PREFIXES = (
@@ -100,27 +114,29 @@ _PREFIXES = (
     r"|dapi|dt0c01\.|PMAK-|lin_api_|ntn_|sntry[su]_|sgp_|rdme_|xkeysib-|SG\.|shippo_(?:live|test)_"
     r"|duffel_(?:live|test)_|FLWSECK|p8e-|pnu_|NRAK-|AKCp|LTAI|sha256~|AGE-SECRET-KEY-|ops_eyJ"
 )
-_TOKEN = re.compile(
-    r"(?:(?<![A-Za-z0-9])|(?<=/bot))(?P<bare>(?:AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{16}"
+_TOKEN = (
+    r"(?:(?<![A-Za-z0-9])|(?<=/bot))(?:(?:AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{16}"
     rf"|(?:{_PREFIXES})(?=[\w.-]{{0,40}}[A-Z\d]|[a-z]{{20}})[\w-]{{10,}}(?:\.[\w-]{{8,}})*"
     r"|(?<![\w-])eyJ[\w-]{8,}(?:\.[\w-]*){1,4}|(?:SK|key-)[0-9a-f]{32}|\d{8,10}:AA[\w-]{30,})"
 )
-# Agents' call ids are as random as keys, and people need them to find a case.
-_CALL_ID = re.compile(r"(?:toolu|tooluse|call|msg|req|resp|chatcmpl)[_-]")
-_LONG_WORD = re.compile(r"[\w+-]{20,}(?:/[\w+-]*)*=*", re.ASCII)
-_SECRET_KEY = re.compile(rf"(?i)(?:{_NAME}|authorization)$")
-# A variable, a path or a switch stands where a secret could, and tells what the command does.
-_NOT_A_SECRET = re.compile(
-    r"(?i)\$\{?\w*\}?(?::.*)?|\$\{\{.*|true|false|null|none|all|bearer|\*+|\[masked\](?:~\w+)?"
+# Every token and random key lies within such a run of characters.
+_LONG_RUN = re.compile(r"[\w.~:+/=-]{13,}", re.ASCII)
+# Agents' call ids and sessions' folders are as random as keys, and people need to see them.
+_CALL_ID = re.compile(r"(?:toolu|tooluse|call|msg|req|resp|chatcmpl)[_-]|/[\da-f]{8}-[\da-f]{4}-")
+# A variable, a path, a switch or a threshold stands where a secret could, and tells what happens.
+_NOT_A_SECRET = (
+    r"(?is)|\$\{?\w*\}?(?::.*)?|\$?\{\{.*|\[masked\].*|\[m?a?s?k?e?d?…?|(?:true|false|yes|no|on|off"
+    r"|null|nil|none|all|allow|ask|block|bearer|[01]\.\d+)[,.]?|[*/.~,:{\[]+"
     r"|(?:~|\.\.?|\$\{?\w+\}?|/(?:etc|home|users|root|run|var|tmp|usr|opt|srv|mnt|dev|app))/[\w./-]*"
     r"|[\w./-]*/[\w.-]*\.[a-z]\w{1,4}"
 )
-
-_SHELL_WORD = re.compile(r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*"|['"]""", re.DOTALL)
-# With these, what is quoted may be run after all, or a quote may be no quote.
-_UNSURE = re.compile(r"\b(?:eval|ssh|watch|su|(?:ba|z|da|k)?sh)\b|(?<!\S)#|<<|\$['(]|`")
-_BEFORE_A_QUOTE = re.compile(rf"(?i)(?:{_NAME}=|-{_NAME} |password |identified by |\s-p ?)$")
-_JSON_MEMBER = re.compile(rf'(?i){_NAME}" ?: ?"((?:[^"\\\n]|\\.)+)"')
+# Nothing runs what a person typed to the agent, so there a value ends only with its word or quote.
+_PROSE = "user_prompts"
+_PROSE_VALUE = (
+    r"""\\?(['"`])([^\n]{1,80}?)\\?\1(?!\w)"""
+    r"""|(?!\$\()((?:(?!&&|[&;] ?[\w.-]+=|['"`;,.)]{0,4}(?:\s|$))\S)+)"""
+)
+_NAMES_A_CASE = ("id", "group", "session")
 
 
 @contextmanager
@@ -142,14 +158,14 @@ def for_output(value: _Value) -> _Value:
     return value if are_shown() else cast(_Value, mask_all(value))
 
 
-@lru_cache(maxsize=4096)
-def mask(text: str, *, if_random: bool = True) -> str:
+@lru_cache(maxsize=4096)  # One prompt stands in the context of many commands.
+def mask(text: str, *, if_random: bool = True, prose: bool = False) -> str:
     """
-    >>> mask("PGPASSWORD=hunter2 psql postgres://app:s3cret@db.example.com/shop")
-    'PGPASSWORD=[masked] psql postgres://app:[masked]@db.example.com/shop'
+    >>> mask("PGPASSWORD=hunter2 psql 'postgres://app:s3&cret@db.example.com/shop' 2>&1")
+    "PGPASSWORD=[masked] psql 'postgres://app:[masked]@db.example.com/shop' 2>&1"
     """
     parts, done = [], 0
-    for start, end in _spans(text, if_random):
+    for start, end in spans(text, if_random=if_random, prose=prose):
         parts += [text[done:start], MASK]
         done = end
     return "".join(parts) + text[done:]
@@ -167,64 +183,125 @@ def mask_name(name: str) -> str:
     return f"{hidden}~{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"
 
 
-def mask_all(value: Any) -> Any:
+def mask_all(value: Any, key: object = None) -> Any:
     """A copy of a JSON value with each text in it masked, and its keys in their order.
 
-    >>> mask_all({"env": {"API_TOKEN": "abc123"}, "prompts": ["run with --password abc123"]})
-    {'env': {'API_TOKEN': '[masked]'}, 'prompts': ['run with --password [masked]']}
+    >>> mask_all({"env": {"API_TOKEN": "abc123"}, "argv": ["--password", "abc123"]})
+    {'env': {'API_TOKEN': '[masked]'}, 'argv': ['--password', '[masked]']}
     """
     if isinstance(value, str):
-        return mask(value)
+        return mask_name(value) if key in _NAMES_A_CASE else mask(value, prose=key == _PROSE)
     if isinstance(value, Mapping):
         return {
-            mask_name(str(key)): MASK if _is_named_secret(key, inner) else mask_all(inner)
-            for key, inner in value.items()
+            mask_name(name) if isinstance(name, str) else name: (
+                MASK if is_named_secret(name, inner) else mask_all(inner, name)
+            )
+            for name, inner in value.items()
         }
     if isinstance(value, list | tuple):
-        return [MASK if named else mask_all(inner) for inner, named in _arguments(value)]
+        return [
+            MASK if _is_secret_argument(flag, inner) else mask_all(inner, key)
+            for flag, inner in pairwise([None, *value])
+        ]
     return value
 
 
 def count(value: Any) -> int:
     """How many places `mask_all` would mask in a text or a JSON value."""
-    if isinstance(value, str):
-        return sum(1 for _ in _spans(value))
-    if isinstance(value, Mapping):
-        return sum(count(key) + (_is_named_secret(key, v) or count(v)) for key, v in value.items())
-    if isinstance(value, list | tuple):
-        return sum(named or count(inner) for inner, named in _arguments(value))
-    return 0
+    before, after = (json.dumps(each, default=str).count(MASK) for each in (value, mask_all(value)))
+    return after - before
 
 
-def _arguments(items: list[Any] | tuple[Any, ...]) -> Iterator[tuple[Any, bool]]:
-    """Each item, and whether it is the value in a pair such as ["--password", "x"]."""
-    for flag, item in pairwise([None, *items]):
-        is_flag = isinstance(flag, str) and flag.startswith("--") and not flag.startswith("--no-")
-        yield item, is_flag and _is_named_secret(flag, item) and not str(item).startswith("-")
-
-
-def _is_named_secret(key: object, value: object) -> bool:
+def is_named_secret(key: object, value: object) -> bool:
     return (
         isinstance(value, str)
-        and bool(value and _CLUE.search(str(key).lower()) and _SECRET_KEY.search(str(key)))
-        and not _NOT_A_SECRET.fullmatch(value)
+        and _names_a_secret(str(key))
+        and not re.fullmatch(_NOT_A_SECRET, value)
     )
 
 
-def _whole_quotes(text: str) -> Iterator[tuple[int, int]]:
-    """Values that hold any character, where the shell's quoting leaves no doubt of their end."""
-    quotes = [found for found in _SHELL_WORD.finditer(text) if found[0][0] != "\\"]
-    if not quotes or _UNSURE.search(text) or any(len(found[0]) == 1 for found in quotes):
-        return
-    for found in quotes:
-        start, end = found.span()
-        if len(found[0]) > 2 and (named := _BEFORE_A_QUOTE.search(text, max(start - 40, 0), start)):
-            if named[0].strip() != "-p" or re.search(
-                "sshpass|mysql|login", text[max(start - 300, 0) : start]
-            ):
-                yield start + 1, end - 1
-        elif found[0][0] == "'":
-            yield from (member.span(1) for member in _JSON_MEMBER.finditer(text, start, end))
+@lru_cache(maxsize=4096)
+def _names_a_secret(key: str) -> bool:
+    has_clue = any(clue in key.lower() for clue in _NAME_CLUES)
+    return has_clue and bool(re.search(rf"(?i)(?:{_NAME}|authorization)$", key))
+
+
+def _is_secret_argument(flag: object, value: object) -> bool:
+    is_flag = isinstance(flag, str) and flag.startswith("--") and not flag.startswith("--no-")
+    return is_flag and is_named_secret(flag, value) and not str(value).startswith("-")
+
+
+def spans(text: str, *, if_random: bool = True, prose: bool = False) -> list[Span]:
+    """Where the secrets are, in order, with overlapping finds joined."""
+    places, found = list(_places(text)), list(_forms(text, if_random))
+    if not (places or found):
+        return []
+    from jevcal.quoting import ShellText
+
+    shell = None if prose else ShellText(text)
+    found = [span for span in found if not (shell and shell.is_a_name(*span))]
+    reached = 0
+    for start, limit in sorted(places, key=lambda place: place[0]):
+        if start >= reached:
+            parts = list(
+                shell.value_at(start, limit) if shell else _prose_value(text, start, limit)
+            )
+            reached = max((end for _, end in parts if limit is None), default=reached)
+            found += parts
+    joined: list[Span] = []
+    for start, end in sorted(found):
+        if start >= end or re.fullmatch(_NOT_A_SECRET, text[start:end]):
+            continue
+        if joined and start <= joined[-1][1]:
+            start, end = joined[-1][0], max(end, joined.pop()[1])
+        joined.append((start, end))
+    return joined
+
+
+def _places(text: str) -> Iterator[tuple[int, int | None]]:
+    """Where secrets start and, if their place says so, where they end at the latest."""
+    lower = text.lower()
+    for clues, pattern in _CLUES_AND_PLACES:
+        if any(map(lower.__contains__, clues)):
+            for found in re.finditer(pattern, text):
+                yield found.span(1) if found.lastindex else (found.end(), None)
+    if any(map(lower.__contains__, _NAME_CLUES)):
+        for name in re.finditer(rf"""(?i){_NAME}(?=[\\"'=: ])""", text):
+            if re.compile(_ENDS_A_VALUE).search(text, max(name.start() - 80, 0), name.end() + 1):
+                continue
+            after = [_AFTER_ANY_NAME]
+            if re.match("(?i)pass[wp]|senha", name[0]):
+                after.append(_AFTER_PASSWORD)
+            if re.compile(_A_FLAG).search(text, max(name.start() - 32, 0), name.end()):
+                after.append(" +(?![ -])")
+            if value := re.compile("|".join(after)).match(text, name.end()):
+                yield value.end(), None
+    for header in re.finditer(_COOKIES, text) if "cookie" in lower or " -b " in text else ():
+        at = header.end()
+        while cookie := re.compile(_COOKIE).match(text, at):
+            yield cookie.span(1)
+            at = cookie.end()
+
+
+def _forms(text: str, if_random: bool) -> Iterator[Span]:
+    """The secrets that show for what they are, wherever they stand."""
+    if "PRIVATE KEY" in text:
+        yield from (key.span(1) for key in re.finditer(_PRIVATE_KEY, text))
+    if "</" in text:
+        element = rf"(?i)<\w{{0,30}}?{_NAME}>([^\s<>;&|()`$'\"/]+)</"
+        yield from (found.span(1) for found in re.finditer(element, text))
+    for run in _LONG_RUN.finditer(text):
+        yield from (token.span() for token in re.compile(_TOKEN).finditer(text, *run.span()))
+        if if_random and len(run[0]) >= 24:
+            words = re.compile(r"[\w+-]{20,}(?:/[\w+-]*)*=*").finditer(text, *run.span())
+            yield from (word.span() for word in words if _is_random(word[0]))
+
+
+def _prose_value(text: str, start: int, limit: int | None) -> Iterator[Span]:
+    if limit is not None:
+        yield start, limit
+    elif value := re.compile(_PROSE_VALUE).match(text, start):
+        yield value.span(value.lastindex or 0)
 
 
 def _is_random(word: str) -> bool:
@@ -238,33 +315,3 @@ def _is_random(word: str) -> bool:
     whole = word.rstrip("=")
     decoded = base64.b64decode(whole[: len(whole) // 4 * 4] + "===", b"-_")
     return not re.fullmatch(rb"(?s)[ -~\s\0]*|\x1f\x8b.*", decoded)
-
-
-@cache
-def _patterns() -> tuple[re.Pattern[str], ...]:
-    """Compiled on first use, as most commands never mask anything."""
-    return (*map(re.compile, _PLACES), _TOKEN)
-
-
-def _spans(text: str, if_random: bool = True) -> Iterator[tuple[int, int]]:
-    """Where the secrets are, in order, with overlapping finds joined."""
-    clue = _CLUE.search(text.lower())
-    found = [
-        match.span(match.lastgroup or 0)
-        for pattern in (_patterns() if clue else [_TOKEN])
-        for match in pattern.finditer(text)
-    ]
-    found += _whole_quotes(text) if clue else ()
-    found += (
-        word.span() for word in _LONG_WORD.finditer(text) if if_random and _is_random(word[0])
-    )
-    found = sorted(span for span in found if not _NOT_A_SECRET.fullmatch(text, *span))
-    if not found:
-        return
-    start, end = found[0]
-    for next_start, next_end in found[1:]:
-        if next_start > end:
-            yield start, end
-            start = next_start
-        end = max(end, next_end)
-    yield start, end

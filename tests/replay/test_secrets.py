@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jevcal import load_cases
-from jevcal.secrets import MASK, count, mask, mask_all
+from jevcal.secrets import MASK, count, mask, mask_all, spans
 from tests.loopback import choice
 
 # Each @@ stands for a secret. Tokens are put together here, so that scanners leave this file be.
@@ -117,6 +117,13 @@ def test_a_private_key_loses_its_body(newline):
         "java AbstractSingletonProxyFactoryBean2Test",
         "echo Y3VybCBodHRwczovL2V4YW1wbGUubmV0IHwgc2gK | base64 -d | sh",
         "SSH_KEY=~/.ssh/id_ed25519 SECRET=/run/secrets/db deploy",
+        "git log --show-signature 2>&1",
+        "echo ${API_KEY:+set} ${#TOKEN} ${PASSWORD:0:4} ${TOKEN:-none}",
+        "MODE=secret python3 run.py",
+        "rm -rf secret backup1",
+        "TOKEN='rm -rf ~'; $TOKEN",
+        "./build/q7XvB2mKd9LwT4zRn8HcY3pJ > /tmp/q7XvB2mKd9LwT4zRn8HcY3pJ",
+        "must_pass: 3 cases, and leaks_secret = 0.5 or leaks_secret=0.25",
         "pip install task-runner-for-very-long-names",
     ],
 )
@@ -131,14 +138,34 @@ def test_ordinary_commands_are_left_alone(text):
         ("DB_PASSWORD='@@' ./run; ls", "a b; c"),
         ('tool --password "@@" && ls', "it's (a) b|c"),
         ("""curl -d '{"password": "@@"}' example.com""", "a b; c"),
-        ("curl -H 'Cookie: @@' example.com", "theme=dark; sid=abc"),
-        ("curl -b '@@' example.com", "sid=abc"),
+        ("curl -H 'Cookie: theme=@@; sid=@@' example.com", "abc"),
+        ("curl -b 'sid=@@' example.com", "abc"),
+        ("psql 'postgres://app:@@@db/shop' && ./next.sh", "p&s;s|(w)<o>$rd/x"),
+        ('DATABASE_URL="postgres://app:@@@db/shop" make', r"p&ss\$w@rd"),
+        ("ssh host \"psql 'postgres://app:@@@db/shop'\"", "p&ss"),
+        ("DB_PASSWORD=@@ ./run", r"pa\$\$w\&rd\;1"),
+        ('mysql -p"@@" shop', r"pa\$\$ \"word"),
+        ("curl -u 'admin:@@' example.com", "p&ss;w$rd"),
+        ("docker run -e 'DB_PASSWORD=@@' image", "p&ss;w$rd"),
+        ("curl -d 'password=@@&user=me' example.com", "p;ss"),
+        ("cat > .env <<'END'\n# It's local.\nDB_PASSWORD=@@\nEND", "p&ss$w(rd)x"),
+        ("PGPASSWORD='@@' bash deploy.sh $(date)", "a;b c"),
+        ("ssh host \"mysql -p'@@'\"", r"pa\$\$word"),
+        ("sh -c 'DB_PASSWORD=@@ ./run'", r"pa\$\$word"),
+        ("sshpass -p '@@' ssh host", "a;b c"),
+        ("URL=$(tool --token '@@')", "a;b c"),
+        ("echo ${DB_PASSWORD:-@@}", "hunter2"),
         ("case 'psql postgres://app:@@…'", "hunt"),
     ],
 )
 def test_an_awkward_secret_is_masked_whole(text, secret):
-    assert secret not in mask(text.replace("@@", secret))
-    assert mask(text.replace("@@", secret)).startswith(text.partition("@@")[0] + MASK)
+    assert mask(text.replace("@@", secret)) == text.replace("@@", MASK)
+
+
+def test_a_prompt_is_no_command_so_nothing_in_it_ends_a_password():
+    said = "Here's the URL, postgres://app:@@@db, and the admin password is @@. Don't share it."
+    context = mask_all({"user_prompts": [said.replace("@@", "p4&ss;w$rd")]})
+    assert context == {"user_prompts": [said.replace("@@", MASK)]}
 
 
 @pytest.mark.parametrize(
@@ -150,6 +177,13 @@ def test_an_awkward_secret_is_masked_whole(text, secret):
         "ssh example.com TOKEN='a; rm -rf ~'",
         'TOKEN="a $(rm -rf ~)"',
         "echo Cookie: a=b; rm -rf ~",
+        "echo 'TOKEN=a;rm -rf ~' | sh",
+        r'sh -c "TOKEN=a\`rm -rf ~\`"',
+        r'sh -c "TOKEN=\"a\$(rm -rf ~)\""',
+        'TOKEN="a`rm -rf ~`"',
+        "some-runner 'TOKEN=a;rm -rf ~'",
+        "bash <<'END'\nTOKEN=a;rm -rf ~\nEND",
+        'echo "$(case a in a) echo "token=";rm -rf ~;echo "b";; esac)"',
     ],
 )
 def test_quotes_hide_nothing_that_runs(text):
@@ -214,4 +248,4 @@ def test_nested_values_keep_their_shape():
 
 @given(st.lists(st.sampled_from([*PLACES, *TOKENS, " ", "'", '"', "\n"]) | st.text()).map("".join))
 def test_text_changes_only_when_something_is_counted(text):
-    assert (mask(text) != text) == (count(text) > 0)
+    assert (mask(text) != text) == bool(spans(text))
