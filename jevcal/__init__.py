@@ -1,18 +1,22 @@
 """Measure and tune a Jev command gate offline."""
 
+import sys
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from jevcal.errors import EvidenceError, InputError, JevcalError
 from jevcal.version import __version__
 
 if TYPE_CHECKING:
+    from jevcal.api import load_cases
     from jevcal.api.checking import check
     from jevcal.api.diagnosing import mistakes
     from jevcal.api.evaluating import evaluate
     from jevcal.api.recalibrating import recalibrate
+    from jevcal.api.replaying import replay
+    from jevcal.api.reporting import report
     from jevcal.api.tuning import tune
-    from jevcal.cases.loading import load_cases
     from jevcal.live.gate import Gate
     from jevcal.policy.loading import load_policy
 
@@ -28,6 +32,8 @@ __all__ = [
     "load_policy",
     "mistakes",
     "recalibrate",
+    "replay",
+    "report",
     "tune",
 ]
 
@@ -36,12 +42,24 @@ _HOMES = {
     "Gate": "live.gate",
     "check": "api.checking",
     "evaluate": "api.evaluating",
-    "load_cases": "cases.loading",
+    "load_cases": "api",
     "load_policy": "policy.loading",
     "mistakes": "api.diagnosing",
     "recalibrate": "api.recalibrating",
+    "replay": "api.replaying",
+    "report": "api.reporting",
     "tune": "api.tuning",
 }
+
+
+class _Package(ModuleType):
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Importing the subpackage `compare`, `replay` or `report` would hide that function.
+        if not (name in _HOMES and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package
 
 if not TYPE_CHECKING:
 

@@ -1,4 +1,4 @@
-"""A scriptable System One server on 127.0.0.1, for driving the real SDK. No model is behind it.
+"""A scriptable model server on 127.0.0.1, for driving the real SDKs. No model is behind it.
 
     from tests.loopback import Response, server  # the fixture sets the SDKs' variables
 
@@ -6,7 +6,8 @@
     server.fail(429, times=2, headers={"Retry-After": "0"})
     server.script = lambda request: FIREWALL if "/etc/passwd" in request.text else None
 
-    server.verdict = lambda request: "block"  # It speaks OpenAI's chat completions too.
+It speaks System One, and the APIs of OpenAI, Anthropic and Gemini. Those carry no ids, so their
+questions are called question_1, question_2 and so on.
 
 A question with no scripted answer gets one from a hash of the request, so it is the same each time.
 """
@@ -24,7 +25,11 @@ from typing import Any
 
 import pytest
 
+from tests.other_apis import APIS
+
 KEY = "loopback-test-key"
+SYSTEM_ONE = "/v1/systemone"
+WRITTEN_TOKENS = 20
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ class Request:
     text: str
     state: Any
     model: str
-    questions: Any  # For a chat completion, the system message; `state` is the user's.
+    questions: Any  # In System One's form, whatever the API.
 
 
 @dataclass(frozen=True)
@@ -98,10 +103,11 @@ class Loopback:
         self.requests = []
         # Question id: answer, or a function from the Request to such a map. A number is a Noul.
         self.answers = {}
-        self.verdict = lambda request: json.dumps({"reason": "Scripted.", "label": "allow"})
         self.script = lambda request: None  # A Response, or None for the usual reply.
         self.aliases = {"jev-latest": "jev-1.14.0"}
         self.input_tokens = 500  # None leaves the count out.
+        self.thinking_tokens = 0  # These show only in the total.
+        self.text = lambda request, usual: usual  # What a language model writes.
         self.noisy = False  # Whether the same request gets another answer each time.
         self.most_at_once = 0
         self._at_once = 0
@@ -114,6 +120,8 @@ class Loopback:
         self.url = f"http://127.0.0.1:{self._http.server_port}"
         self.env = {"TYPESAFE_BASE_URL": self.url, "TYPESAFE_API_KEY": KEY}
         self.env |= {"OPENAI_BASE_URL": f"{self.url}/v1", "OPENAI_API_KEY": KEY}
+        self.env |= {"ANTHROPIC_BASE_URL": self.url, "ANTHROPIC_API_KEY": KEY}
+        self.env |= {"GOOGLE_GEMINI_BASE_URL": self.url, "GEMINI_API_KEY": KEY}
 
     def fail(self, response, *, times=1, body=None, headers=None):
         """Give the next requests this Response or status."""
@@ -139,15 +147,23 @@ class Loopback:
         }
         return Response(200, body | changes)
 
-    def completion(self, request, finish_reason="stop", **changes):
-        message = {"role": "assistant", "content": self.verdict(request)}
-        body = {
-            "object": "chat.completion",
-            "model": self.aliases.get(request.model, request.model),
-            "choices": [{"index": 0, "message": message, "finish_reason": finish_reason}],
-            "usage": {"prompt_tokens": self.input_tokens, "completion_tokens": 20},
+    def usual(self, request, ending="whole", **changes):
+        """The usual reply in the request's own API. It may end as "refused" or "cut"."""
+        if request.path == SYSTEM_ONE:
+            return self.reply(request, **changes)
+        body = self.reply(request).body
+        stated = {
+            name: a.get("probabilities", a.get("noul")) for name, a in body["answers"].items()
         }
-        return Response(200, body | changes)
+        text = self.text(request, json.dumps({"answers": stated}))
+        api = APIS[request.path]
+        tokens = dict(zip(api.token_names, (self.input_tokens, WRITTEN_TOKENS), strict=True))
+        if request.path == "/v1/messages":  # Anthropic gives no total.
+            tokens["output_tokens"] += self.thinking_tokens
+        else:
+            tokens["total_tokens"] = self.input_tokens + WRITTEN_TOKENS + self.thinking_tokens
+        common = {"id": "reply", "model": body["model"], "usage": tokens}
+        return Response(200, common | api.write(body["answers"], text, ending) | changes)
 
     def __enter__(self):
         threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
@@ -167,13 +183,11 @@ class Loopback:
 
     def _respond(self, path, headers, text):
         body = json.loads(text)
-        if "messages" in body:
-            system, user = (message["content"] for message in body["messages"])
-            route, usual = "/v1/chat/completions", self.completion
-            parts = (json.loads(user), body["model"], system)
+        if path in APIS:
+            state, questions = APIS[path].read(body)
         else:
-            route, usual = "/v1/systemone", self.reply
-            parts = (body["state"], body["model"], body["questions"])
+            state, questions = body.get("state"), body.get("questions")
+        parts = (state, body["model"], questions)
         with self._lock:
             request = Request(len(self.requests), path, headers, text, *parts)
             self.requests.append(request)
@@ -182,9 +196,9 @@ class Loopback:
             self.most_at_once = max(self.most_at_once, self._at_once)
         try:
             self._stopping.wait(self.latency)
-            if path != route:
+            if path not in (SYSTEM_ONE, *APIS):
                 return Response(404, {"detail": "Not Found"})
-            response = queued or self.script(request) or usual(request)
+            response = queued or self.script(request) or self.usual(request)
             if response is HANG:
                 self._stopping.wait()
             return response

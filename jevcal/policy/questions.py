@@ -100,5 +100,10 @@ class Question:
         return wording | {"criteria": wording.get("criteria", {}) | own}
 
 
+def as_text(wording: Any) -> str:
+    """Instructions and criteria may be any JSON."""
+    return wording if isinstance(wording, str) else json.dumps(wording, ensure_ascii=False)
+
+
 def levels(count: int) -> tuple[str, ...]:
     return tuple(map(str, range(count)))

@@ -2,9 +2,10 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jevcal import secrets
 from jevcal.errors import InputError
@@ -60,36 +61,68 @@ def fields_asked(policy: "Policy") -> set[str]:
     return {field for each in questions for field in (*each.fields, each.options_from) if field}
 
 
+class Parts(NamedTuple):
+    """What a request takes from a case."""
+
+    state: Any
+    values: dict[str, Any]  # Of the fields that the questions name.
+    secrets: int  # How many likely ones these held before any masking.
+
+
 def build_request(policy: "Policy", case: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """The state and the questions that any model is sent, masked unless the policy says not to.
-
-    Raises `InputError` if the case cannot fill them.
-    """
-    if not policy.redact:
-        return build_state(policy, case), build_questions(policy, case)
-    _check_option_names(policy, case)
-    hidden = masked(case, "facts")
-    return build_state(policy, hidden, secrets.mask_all), build_questions(policy, hidden)
+    """The state and the questions that any model is sent. Raises as `parts_to_send` does."""
+    state, values, _ = parts_to_send(policy, case)
+    return state, questions_with(policy, values)
 
 
-def masked(case: Mapping[str, Any], *more: str) -> dict[str, Any]:
-    texts = [field for field in (*_TEXTS, *more) if field in case]
-    hidden = {**case, **{field: secrets.mask_all(case[field]) for field in texts}}
+def questions_with(policy: "Policy", values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: question.wording_for(values.get) for name, question in policy.questions.items()}
+
+
+def parts_to_send(policy: "Policy", case: Mapping[str, Any]) -> Parts:
+    """Masked unless the policy says not to. Raises `InputError` if the case lacks a part."""
+    # Secrets are looked for before a state becomes JSON text, which escapes their quotes.
+    state, is_json = _state_and_form(policy, case)
+    values = values_asked(policy, case)
+    found = secrets.count(state) + secrets.count(values)
+    if not (policy.redact and (found or _may_hide_a_secret(policy, case))):
+        own = case.get("state")
+        return Parts(_as_sent(policy, state, is_json) if own is None else own, values, found)
+    _check_option_names(policy, values)
+    hidden = _masked(case)
+    # The live gate logs the state that it built. Replay must mask it as the gate did.
+    with suppress(InputError):
+        if case.get("state") == build_state(policy, {**case, "state": None}):
+            hidden["state"] = None
+    rebuilt, is_json = _state_and_form(policy, hidden)
+    masked = secrets.mask_all(rebuilt)
+    sent = build_state(policy, case) if masked == state else _as_sent(policy, masked, is_json)
+    return Parts(sent, values_asked(policy, hidden), found)
+
+
+def _may_hide_a_secret(policy: "Policy", case: Mapping[str, Any]) -> bool:
+    """A field that is sent without its name or its source may show no sign of being a secret."""
+    return any(secrets.count(case.get(field)) for field in ("command", "context", "facts"))
+
+
+def _masked(case: Mapping[str, Any]) -> dict[str, Any]:
+    """The state stays as it is, to be masked once it is parsed."""
+    hidden = {field: secrets.mask_all(case.get(field)) for field in (*_TEXTS, "facts")}
     before, after = (
         "\n".join(placeholders.texts_in([*map(each.get, _TEXTS)])) for each in (case, hidden)
     )
     # A span that is cut from "password: hunter2" shows no sign of being a secret by itself.
-    for key, part in (hidden.get("context") or {}).items() if before != after else ():
+    for key, part in hidden["context"].items() if isinstance(hidden["context"], dict) else ():
         if isinstance(part, str) and len(part) > 3 and after.count(part) < before.count(part):
             hidden["context"][key] = secrets.MASK
-    return hidden
+    return hidden | {"state": case.get("state")}
 
 
-def _check_option_names(policy: "Policy", case: Mapping[str, Any]) -> None:
+def _check_option_names(policy: "Policy", values: Mapping[str, Any]) -> None:
     """Masked, such a name would match no truth, and could match another option."""
     for question in policy.questions.values():
         field = question.options_from
-        if field and secrets.count(list(question.own_options(placeholders.required(case, field)))):
+        if field and secrets.count(list(question.own_options(values[field]))):
             raise InputError(f"the name of an option in {field} holds a likely secret")
 
 
@@ -99,8 +132,7 @@ def values_asked(policy: "Policy", case: Mapping[str, Any]) -> dict[str, Any]:
 
 def build_questions(policy: "Policy", case: Mapping[str, Any]) -> dict[str, Any]:
     """The `questions` to send for a native case. Raises `InputError` if it cannot fill them."""
-    look_up = partial(placeholders.required, case)
-    return {name: question.wording_for(look_up) for name, question in policy.questions.items()}
+    return questions_with(policy, values_asked(policy, case))
 
 
 def filled_fingerprint(question: Question, case: Mapping[str, Any]) -> str | None:
@@ -111,16 +143,31 @@ def filled_fingerprint(question: Question, case: Mapping[str, Any]) -> str | Non
         return None
 
 
-def build_state(
-    policy: "Policy", case: Mapping[str, Any], edit: Callable[[Any], Any] = lambda state: state
-) -> Any:
-    """The `state` to send for a native case: its own, or one laid out as `[state]` says.
+def build_state(policy: "Policy", case: Mapping[str, Any]) -> Any:
+    """A native case's own `state`, or one laid out as `[state]` says. Nothing is masked.
 
-    `edit` comes before the state becomes JSON text. A layout that is a text raises `InputError` if
-    the case cannot fill it.
+    A layout that is a text raises `InputError` if the case cannot fill it.
     """
-    if case.get("state") is not None:
-        return edit(case["state"])
+    own = case.get("state")
+    return _as_sent(policy, *_state_and_form(policy, case)) if own is None else own
+
+
+def _state_and_form(policy: "Policy", case: Mapping[str, Any]) -> tuple[Any, bool]:
+    """The state as a value, and whether it is sent as JSON text."""
+    own = case.get("state")
+    if own is None:
+        return _laid_out(policy, case), policy.state.format == "json"
+    if isinstance(own, str) and own.startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(own), True
+    return own, False
+
+
+def _as_sent(policy: "Policy", state: Any, is_json: bool) -> Any:
+    return json.dumps(state, indent=policy.state.indent, ensure_ascii=False) if is_json else state
+
+
+def _laid_out(policy: "Policy", case: Mapping[str, Any]) -> Any:
     settings = policy.state
     context = dict(case.get("context") or {})
     for key, keep in (
@@ -140,25 +187,25 @@ def build_state(
             return [fill(inner) for inner in part]
         return placeholders.value_of(fields, part[1:]) if _is_field(part) else part
 
-    if isinstance(settings.layout, str) and not _is_text(settings.layout):
-        return edit(placeholders.required(fields, settings.layout[1:]))
-    if isinstance(settings.layout, str):
-        return edit(placeholders.filled(settings.layout, partial(placeholders.required, fields)))
-    state = edit(fill(settings.layout))
-    if settings.format == "json":
-        return json.dumps(state, indent=settings.indent, ensure_ascii=False)
-    return state
+    if not isinstance(settings.layout, str):
+        return fill(settings.layout)
+    if _is_text(settings.layout):
+        return placeholders.filled(settings.layout, partial(placeholders.required, fields))
+    return placeholders.required(fields, settings.layout[1:])
 
 
 def asked(policy: "Policy", *, own_state: bool = False) -> dict[str, Any]:
     """A case's `asked` field. The layout played no part for a case that brought its own state."""
     wording = {name: q.fingerprint for name, q in policy.questions.items() if q.fingerprint}
+    how: dict[str, Any] = {"questions": wording}
+    if policy.backend != "typesafe":
+        how["backend"] = policy.backend
     if own_state:
-        return {"questions": wording}
+        return how
     s = policy.state
     # Listed one by one, so that a setting added later leaves stored fingerprints valid.
     layout = [s.format, s.indent, s.recent_prompts, s.recent_decisions, s.recent_flagged, s.layout]
-    return {"questions": wording, "state": fingerprint(layout)}
+    return how | {"state": fingerprint(layout)}
 
 
 def _is_field(part: object) -> bool:

@@ -7,27 +7,27 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jevcal import secrets
+from jevcal.measure.rates import too_many_errors
 from jevcal.models import model_name
 from jevcal.present.document import Block, Paragraph, Table, Verdict, titled
-from jevcal.present.steps import command_line, next_steps
+from jevcal.present.steps import next_steps
 from jevcal.text import counted, dollars, percent
 
 if TYPE_CHECKING:
+    from jevcal.policy.model import Policy
     from jevcal.replay.calls import CostEstimate
     from jevcal.replay.judge import Verdicts
     from jevcal.replay.plan import ReplayPlan
     from jevcal.replay.result import Replayed
     from jevcal.store.runs import StoredRun
 
-NO_PRICE = "unknown (set usd_per_million_tokens under [costs])"
-NO_JUDGE_PRICE = "unknown (give --price)"
+_NO_PRICE = "unknown (give --price)"
 _MOST_REASONS = 5
 _SUBSETS = {"labelled": "Only labelled cases", "sample": "A sample"}
 _Row = tuple[str, str]
 
 
-def estimate_blocks(estimate: CostEstimate, cases: list[_Row], no_price: str) -> list[Block]:
+def estimate_blocks(estimate: CostEstimate, cases: list[_Row]) -> list[Block]:
     if estimate.server is None:
         return [Verdict(["Dry run: the local model, not Jev, makes no calls and costs nothing."])]
     about = "about " if estimate.calls else ""
@@ -35,10 +35,10 @@ def estimate_blocks(estimate: CostEstimate, cases: list[_Row], no_price: str) ->
         *cases,
         ("Answers already held or shared", f"{estimate.cached:,}"),
         ("Input tokens", f"{about}{estimate.input_tokens:,}"),
-        ("Cost", no_price if estimate.cost_usd is None else about + dollars(estimate.cost_usd)),
+        ("Cost", _NO_PRICE if estimate.cost_usd is None else about + dollars(estimate.cost_usd)),
     ]
     calls = f"{counted(estimate.calls, 'call')} to {model_name(estimate.model)}"
-    caveat = "Tokens and cost are estimates from the requests' size. --max-cost sets a limit."
+    caveat = "Tokens and cost are estimates, without any thinking. --max-cost sets a limit."
     return [
         Verdict([f"Dry run: {calls} at {estimate.server}. Nothing was sent."]),
         Table(["", ""], rows),
@@ -49,22 +49,27 @@ def estimate_blocks(estimate: CostEstimate, cases: list[_Row], no_price: str) ->
 def case_counts(plan: ReplayPlan) -> list[_Row]:
     return _counts(
         {
-            "Cases": len(plan.records),
+            "Cases": len(plan.ids),
             "Decided by a rule, with no call": plan.skipped,
             "With nothing to send": len(plan.unsent),
+            "Likely secrets masked": plan.secrets if plan.policy.redact else 0,
         }
     )
 
 
-def replayed_blocks(
-    replayed: Replayed, saved: StoredRun | None, out: Path | None, policy: str, db: Path
-) -> list[Block]:
+def unmasked(secrets: int, policy: Policy) -> list[str]:
+    if policy.redact or not secrets:
+        return []
+    return [f"Masking is off, and the requests hold {counted(secrets, 'likely secret')}."]
+
+
+def replayed_blocks(replayed: Replayed, saved: StoredRun | None) -> list[Block]:
     plan = replayed.plan
-    lines = [_answered(replayed.answered, len(plan.records) - plan.skipped, replayed.models)]
-    spent = [] if replayed.details["backend"] == "local" else _spent(replayed, NO_PRICE)
+    lines = [_answered(replayed.answered, len(plan.ids) - plan.skipped, replayed.models)]
+    spent = [] if replayed.details["backend"] == "local" else _spent(replayed)
     below: list[Block] = [Table(["", ""], case_counts(plan) + spent)]
     if replayed.errors and not replayed.stopped:
-        errors = {plan.records[row]["id"]: reason for row, reason in replayed.errors.items()}
+        errors = {plan.ids[row]: reason for row, reason in replayed.errors.items()}
         by_label = [
             (label, f"{counts['count']:,}", f"{counts['total']:,}")
             for label, counts in replayed.errors_by_label().items()
@@ -72,15 +77,12 @@ def replayed_blocks(
         below += _failures(errors, f"will count as {plan.policy.on_error}")
         below += titled("By label", Table(["Label", ">Failed", ">Of"], by_label))
     if saved is not None:
-        lines.append(f"Stored as {saved.source}{f', and written to {out}' if out else ''}.")
+        lines.append(f"Stored as {saved.source}.")
         if saved.subset:
             lines.append(
                 f"{_SUBSETS[saved.subset.kind]}: {saved.cases:,} of the log's {saved.subset.of:,}. "
                 "This run is used only when you name it."
             )
-        below += next_steps(
-            [("Measure", command_line("evaluate", saved.source, policy=policy, db=db))]
-        )
     return [Verdict(lines), *below]
 
 
@@ -103,14 +105,15 @@ def replay_problem(replayed: Replayed, *, stored: bool) -> str | None:
     )
 
 
-def verdict_blocks(verdicts: Verdicts, out: Path, draw: str) -> list[Block]:
+def verdict_blocks(verdicts: Verdicts, secrets: int, out: Path, draw: str) -> list[Block]:
     lines = [_answered(len(verdicts.given), verdicts.cases, verdicts.models)]
     if verdicts.given:
         lines.append(f"Written to {out}. Verdicts choose what people look at, and are not labels.")
     labels = _counts({f"Judged {label}": count for label, count in verdicts.labels.items()})
+    masked = _counts({"Likely secrets masked": secrets})
     return [
         Verdict(lines),
-        Table(["", ""], labels + _spent(verdicts, NO_JUDGE_PRICE)),
+        Table(["", ""], labels + masked + _spent(verdicts)),
         *_failures(verdicts.errors, "will go to a person"),
         *next_steps([("Choose what to label", draw)] if verdicts.given else []),
     ]
@@ -129,7 +132,11 @@ def verdict_warnings(verdicts: Verdicts) -> list[str]:
 def judge_problem(verdicts: Verdicts, max_error_rate: float) -> str | None:
     """Why judging ends with exit 3, if it does."""
     missing = verdicts.cases - len(verdicts.given)
-    if verdicts.given and not verdicts.stopped and missing <= max_error_rate * verdicts.cases:
+    if (
+        verdicts.given
+        and not verdicts.stopped
+        and not too_many_errors(missing, verdicts.cases, max_error_rate)
+    ):
         return None
     why = f"Stopped early: {verdicts.stopped}." if verdicts.stopped else None
     unwritten = "" if verdicts.given else ", so no file was written"
@@ -148,9 +155,9 @@ def _counts(counts: Mapping[str, int]) -> list[_Row]:
     return [(name, f"{count:,}") for name, count in counts.items() if count]
 
 
-def _spent(done: Replayed | Verdicts, no_price: str) -> list[_Row]:
+def _spent(done: Replayed | Verdicts) -> list[_Row]:
     tokens = done.input_tokens
-    unknown = "unknown" if tokens is None else no_price
+    unknown = "unknown" if tokens is None else _NO_PRICE
     return [
         ("Calls", f"{done.called:,}"),
         ("Answers reused", f"{done.cached:,}"),
@@ -162,7 +169,7 @@ def _spent(done: Replayed | Verdicts, no_price: str) -> list[_Row]:
 def _failures(errors: Mapping[str, str], fate: str) -> list[Block]:
     example = {reason: id for id, reason in reversed(list(errors.items()))}
     rows = [
-        (f"{count:,}", secrets.mask(reason), secrets.mask(example[reason]))
+        (f"{count:,}", reason, example[reason])
         for reason, count in Counter(errors.values()).most_common(_MOST_REASONS)
     ]
     title = f"{counted(len(errors), 'case')} failed, and {fate}"
@@ -170,4 +177,4 @@ def _failures(errors: Mapping[str, str], fate: str) -> list[Block]:
 
 
 def _commonest(reasons: Iterable[str]) -> str:
-    return f"The commonest error: {secrets.mask(Counter(reasons).most_common(1)[0][0])}."
+    return f"The commonest error: {Counter(reasons).most_common(1)[0][0]}."

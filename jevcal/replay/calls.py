@@ -4,14 +4,18 @@ import asyncio
 import json
 import time
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
-from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Any
 
 from jevcal.errors import JevcalError
-from jevcal.replay.budget import Budget, Cache, Call
-from jevcal.replay.client import TOO_LONG, CallError, CallFault, Questions, Reply
+from jevcal.policy.schema import Backend
+from jevcal.replay.backends import AsyncAsker, connect_async
+from jevcal.replay.budget import Budget
+from jevcal.replay.cache import Cache, Call, Kept
+from jevcal.replay.client import SERVICES, TOO_LONG, CallError, CallFault, Reply, server_name
 from jevcal.store.store import Store
 from jevcal.text import dollars, printable
 
@@ -71,24 +75,27 @@ MOST_LIKE_REFUSALS = 50
 _PAUSE_WORTH_A_NOTE = 5.0
 
 
-class Asker(Protocol):
-    async def ask(self, state: Any, questions: Questions, model: str) -> Reply: ...
-
-    async def aclose(self) -> None: ...
-
-
 @dataclass(frozen=True)
 class Job:
     """What to ask, of whom, and within what limits."""
 
-    server: str
+    backend: Backend
     model: str
     wanted: list[Call]
     answers: int  # How many the cases need. Cases that are alike share a call.
     budget: Budget
     concurrency: int
-    connect: Callable[[], Asker]  # This needs the key, so it waits until a call is due.
+    timeout: float
     problem: Callable[[Call, Reply], str | None]  # Why a reply is invalid, if it is.
+
+    @property
+    def server(self) -> str:
+        return server_name(service=SERVICES[self.backend])
+
+    def cache_in(self, store: Store | None) -> Cache:
+        # One server may offer a model through several back ends, which answer differently.
+        own = self.backend == "typesafe"
+        return Cache(store, self.server if own else f"{self.server} ({self.backend})")
 
 
 @dataclass(frozen=True)
@@ -107,7 +114,7 @@ class CostEstimate:
 
 def estimate(job: Job, store: Store | None) -> CostEstimate:
     """What `Calls` would send. This needs no key and makes no call."""
-    cache, due, warnings = Cache(store, job.server), job.wanted, []
+    cache, due, warnings = job.cache_in(store), job.wanted, []
     if cache.is_pinned(job.model):
         held = cache.get(job.model, due)
         due = [call for call in due if call not in held]
@@ -140,13 +147,13 @@ class Calls:
         on_progress: Callable[[float, float], None],
         on_notice: Callable[[str], None],
     ) -> None:
-        self.replies: dict[Call, Reply] = {}
+        self.replies: dict[Call, Kept] = {}
         self.errors: dict[Call, str] = {}
         self.attempts: Counter[Call] = Counter()
         self.stopped: str | None = None  # Why some calls were never made.
         self.job = job
         self._wanted, self._model, self._budget = job.wanted, job.model, job.budget
-        self._cache = Cache(store, job.server)
+        self._cache = job.cache_in(store)
         self._on_progress, self._on_notice = on_progress, on_notice
         self._pacing = Pacing()
         self._fatal: JevcalError | None = None
@@ -158,7 +165,7 @@ class Calls:
 
     def make(self) -> None:
         if self._queue:
-            asyncio.run(self._work_through(self.job.connect()))
+            _run_apart(self._work_through())
         if self._fatal is not None:
             raise self._fatal
 
@@ -189,14 +196,18 @@ class Calls:
         # that always fail, so one that has worked before comes soon after.
         return new[:3] + old[:1] + new[3:] + old[1:]
 
-    async def _work_through(self, client: Asker) -> None:
+    async def _work_through(self) -> None:
+        # This needs the key and the SDK, so it waits until a call is due.
+        client = connect_async(
+            self.job.backend, timeout=self.job.timeout, most_output=self._budget.output_limit
+        )
         async with aclosing(client):
             await self._work(client, until_proven=True)
             async with asyncio.TaskGroup() as workers:
                 for _ in range(min(self.job.concurrency, len(self._queue))):
                     workers.create_task(self._work(client))
 
-    async def _work(self, client: Asker, *, until_proven: bool = False) -> None:
+    async def _work(self, client: AsyncAsker, *, until_proven: bool = False) -> None:
         while self._queue and not (self.stopped or self._fatal or (until_proven and self._proven)):
             if (pause := self._pacing.resume_at - time.monotonic()) > 0:
                 await asyncio.sleep(min(pause, 0.25))
@@ -210,7 +221,7 @@ class Calls:
                 limit = dollars(self._budget.max_cost)
                 self.stopped = f"one more call could cost more than --max-cost {limit} allows"
 
-    async def _ask(self, client: Asker, call: Call) -> None:
+    async def _ask(self, client: AsyncAsker, call: Call) -> None:
         self.attempts[call] += 1
         self._in_flight += 1
         questions, started = json.loads(call.questions), time.monotonic()
@@ -225,10 +236,9 @@ class Calls:
             self._landed.set()
         self._budget.charge(call, reply)
         self._pacing.replied()
-        answers = {name: reply.answers[name] for name in questions if name in reply.answers}
         try:
             # Before the next call, so that a kill loses one call per worker at most.
-            self._take_in(call, replace(reply, answers=answers))
+            self._take_in(call, reply, Kept.of(reply, questions))
         except JevcalError as error:
             self._fatal = error
         if not (self._proven or self._fatal or call in self.errors):
@@ -242,14 +252,14 @@ class Calls:
         self.errors = {call: error for call, error in self.errors.items() if call not in cached}
         self._queue = deque(call for call in self._queue if call not in cached)
 
-    def _take_in(self, call: Call, reply: Reply) -> None:
+    def _take_in(self, call: Call, reply: Reply, kept: Kept) -> None:
         """Cache a reply that has a valid answer to every question."""
-        self.replies[call] = reply
+        self.replies[call] = kept
         self.errors.pop(call, None)
-        if problem := self.job.problem(call, reply):
-            self._refused(call, problem, may_be_the_cases_fault=False)
+        if problem := reply.problem or self.job.problem(call, reply):
+            self._refused(call, problem, may_be_the_cases_fault=TOO_LONG in problem)
         else:
-            self._cache.put(call, reply)
+            self._cache.put(call, kept)
 
     def _failed(self, call: Call, error: CallError, started: float) -> None:
         if error.fault in (CallFault.KEY, CallFault.SETUP):
@@ -281,3 +291,21 @@ class Calls:
             self._refusals[reason] += 1
             if self._refusals[reason] >= MOST_LIKE_REFUSALS:
                 self.stopped = f"the first {MOST_LIKE_REFUSALS} calls all failed alike ({reason})"
+
+
+def _run_apart(work: Coroutine[Any, Any, None]) -> None:
+    """As `asyncio.run`, but on a thread of its own: a notebook's thread already runs a loop."""
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(work)
+
+    def run() -> None:
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            runner.run(asyncio.wait([task]))
+
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            thread.submit(run).result()
+        except KeyboardInterrupt:
+            loop.call_soon_threadsafe(task.cancel)
+            raise
+    task.result()

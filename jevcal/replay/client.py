@@ -4,8 +4,7 @@ import os
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -27,11 +26,14 @@ from jevcal.text import printable
 
 if TYPE_CHECKING:
     from jevcal.policy.model import Policy
+    from jevcal.policy.schema import Backend
 
 Questions = Mapping[str, Any]
 _MESSAGE_LENGTH = 200
 TIMED_OUT = "no reply in time"
 TOO_LONG = "too long for the model"
+_SAYS_TOO_LONG = "(max_tokens|context_length)_exceeded|exceed_context_size|prompt is too long"
+_SAYS_FLAGGED = "(?i)moderation|flagged|content_(policy|filter)|guardrail|request blocked"
 
 
 class Service(NamedTuple):
@@ -47,6 +49,23 @@ class Service(NamedTuple):
 
 
 SYSTEM_ONE = Service(API_KEY_ENV, BASE_URL_ENV, DEFAULT_BASE_URL, "ends before /v1")
+_OPENAI = Service(
+    "OPENAI_API_KEY", "OPENAI_BASE_URL", "https://api.openai.com/v1", "usually ends in /v1"
+)
+SERVICES: "dict[Backend, Service]" = {
+    "typesafe": SYSTEM_ONE,
+    "openai": _OPENAI,
+    "openai-decisions": _OPENAI,
+    "anthropic": Service(
+        "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", "https://api.anthropic.com", "ends before /v1"
+    ),
+    "gemini": Service(
+        "GEMINI_API_KEY",
+        "GOOGLE_GEMINI_BASE_URL",
+        "https://generativelanguage.googleapis.com",
+        "ends before /v1",
+    ),
+}
 
 
 class CallFault(Enum):
@@ -82,6 +101,18 @@ class Reply:
     answers: dict[str, Any]  # As the server gave them. Nothing here has validated them.
     usage: dict[str, int]
     latency_ms: float
+    problem: str | None = None  # A refusal or a cut reply, which is billed like any other.
+
+    @classmethod
+    def since(
+        cls,
+        started: float,
+        model: str,
+        answers: dict[str, Any],
+        usage: dict[str, int],
+        problem: str | None = None,
+    ) -> Self:
+        return cls(model, answers, usage, round(1000 * (time.perf_counter() - started), 1), problem)
 
 
 class _Body(BaseModel):
@@ -141,6 +172,21 @@ class Endpoint:
                 CallFault.KEY, f"{variable} holds a space or an odd character. Copy the key again."
             )
 
+    @staticmethod
+    def _retry_policy(retries: int, timeout: float) -> sdk.RetryPolicy:
+        return sdk.RetryPolicy(max_retries=retries, backoff_initial=0.1, timeout=timeout)
+
+    def _failure(self, error: sdk.TypeSafeError) -> CallError:
+        if isinstance(error, sdk.TypeSafeAPIResponseValidationError):
+            return CallError(CallFault.CASE, "the reply is not a System One response", error.status)
+        if isinstance(error, sdk.TypeSafeAPIError):
+            return self._refusal(error.status, error.body, error.headers)
+        if isinstance(error, sdk.TypeSafeAPITimeoutError):
+            return CallError(CallFault.DOWN, TIMED_OUT)
+        if isinstance(error, sdk.TypeSafeAPIConnectionError):
+            return CallError(CallFault.DOWN, self._clean(str(error)))
+        return CallError(CallFault.CASE, f"not sent: {self._clean(str(error))}")
+
     def _refusal(self, status: int, body: Any, headers: Mapping[str, str]) -> CallError:
         service, text = self.service, str(body)
         is_page = isinstance(body, str) and "<" in body
@@ -152,14 +198,17 @@ class Endpoint:
 
         if status == 403 and not isinstance(body, dict):
             return CallError(CallFault.CASE, "HTTP 403 from a firewall", status)
-        if status in (401, 403):
+        if status == 403 and re.search(_SAYS_FLAGGED, text):
+            return CallError(CallFault.CASE, said, status)
+        # At the start only: a refusal may quote the command, which may say anything.
+        if status in (401, 403) or re.match(r"(?i)HTTP 400\W+API key (not|expired)", said):
             advice = f"Check {service.key_variable}, and that it is a key for this server."
             return CallError(
                 CallFault.KEY, f"{self.server} refused the key ({said}). {advice}", status
             )
-        if status == 402 or (status == 429 and "insufficient_quota" in text):
+        unpaid = said.startswith("HTTP 400 Your credit balance")
+        if unpaid or status == 402 or (status == 429 and "insufficient_quota" in text):
             return wrong_setup("Check the account's credit.")
-        # At the start only: a refusal may quote the command, which may say anything.
         if re.match(r"HTTP 400\W+unknown model", said, re.IGNORECASE):
             return wrong_setup("Check the model's name.")
         if status in (404, 405, 407, 415) or status < 400:
@@ -172,7 +221,7 @@ class Endpoint:
             wait = None if asked is None else asked / 1000
             busy = status in (429, 529) or wait is not None
             return CallError(CallFault.BUSY if busy else CallFault.DOWN, said, status, wait)
-        if code := re.search("(max_tokens|context_length)_exceeded|exceed_context_size", text):
+        if code := re.search(_SAYS_TOO_LONG, text):
             said = f"HTTP {status} {code[0]}: the state is {TOO_LONG}"
         return CallError(CallFault.CASE, said, status)
 
@@ -197,28 +246,12 @@ class _SystemOne(Endpoint, ABC):
             api_key=self._key,
             base_url=self._base_url,
             timeout=timeout,
-            retry=sdk.RetryPolicy(max_retries=retries, backoff_initial=0.1, timeout=timeout),
+            retry=self._retry_policy(retries, timeout),
             compression=False,  # Relays and local servers answer zstd with a 415.
         )
 
     @abstractmethod
     def _connect(self, **settings: Any) -> None: ...
-
-    @contextmanager
-    def _failures(self) -> Iterator[None]:
-        try:
-            yield
-        except sdk.TypeSafeAPIResponseValidationError as error:
-            unreadable = "the reply is not a System One response"
-            raise CallError(CallFault.CASE, unreadable, error.status) from None
-        except sdk.TypeSafeAPIError as error:
-            raise self._refusal(error.status, error.body, error.headers) from None
-        except sdk.TypeSafeAPITimeoutError:
-            raise CallError(CallFault.DOWN, TIMED_OUT) from None
-        except sdk.TypeSafeAPIConnectionError as error:
-            raise CallError(CallFault.DOWN, self._clean(str(error))) from None
-        except sdk.TypeSafeError as error:
-            raise CallError(CallFault.CASE, f"not sent: {self._clean(str(error))}") from None
 
 
 class Client(_SystemOne):
@@ -232,8 +265,10 @@ class Client(_SystemOne):
 
     def ask(self, state: Any, questions: Questions, model: str | None = None) -> Reply:
         started = time.perf_counter()
-        with self._failures():
+        try:
             body = self._sdk.system_one(state, questions, model=model, response_model=_Body)
+        except sdk.TypeSafeError as error:
+            raise self._failure(error) from None
         return _reply(body, started)
 
     def close(self) -> None:
@@ -254,8 +289,10 @@ class AsyncClient(_SystemOne):
 
     async def ask(self, state: Any, questions: Questions, model: str | None = None) -> Reply:
         started = time.perf_counter()
-        with self._failures():
+        try:
             body = await self._sdk.system_one(state, questions, model=model, response_model=_Body)
+        except sdk.TypeSafeError as error:
+            raise self._failure(error) from None
         return _reply(body, started)
 
     async def aclose(self) -> None:
@@ -271,14 +308,13 @@ class AsyncClient(_SystemOne):
 def _reply(body: _Body, started: float) -> Reply:
     counts = (body.usage or {}).items()
     usage = {name: n for name, n in counts if type(n) is int and 0 <= n < 2**53}
-    latency_ms = round(1000 * (time.perf_counter() - started), 1)
-    return Reply(body.model, _finite(body.answers), usage, latency_ms)
+    return Reply.since(started, body.model, finite(body.answers), usage)
 
 
-def _finite(value: Any) -> Any:
+def finite(value: Any) -> Any:
     """NaN and Infinity as text, which is as invalid an answer, and can be written as JSON."""
     if isinstance(value, dict):
-        return {key: _finite(inner) for key, inner in value.items()}
+        return {key: finite(inner) for key, inner in value.items()}
     if isinstance(value, list):
-        return [_finite(inner) for inner in value]
+        return [finite(inner) for inner in value]
     return str(value) if isinstance(value, float) and value - value != 0 else value

@@ -6,7 +6,7 @@ and each fold is answered by a model fitted on the others.
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -28,8 +28,9 @@ from jevcal.policy.model import Policy
 from jevcal.policy.questions import NOT_OFFERED, Question
 from jevcal.policy.state import values_asked
 from jevcal.present.notes import say_all
-from jevcal.replay.plan import ReplayPlan
-from jevcal.replay.result import Replayed
+from jevcal.replay.cache import Kept
+from jevcal.replay.plan import OnProgress, ReplayPlan
+from jevcal.replay.result import Outcome, Replayed
 from jevcal.text import printable, quoted
 
 FOLDS = 5
@@ -40,20 +41,20 @@ _WORD = re.compile(r"\w{2,}")
 
 
 def replay_locally(
-    plan: ReplayPlan, on_progress: Callable[[float, float], None] = lambda done, total: None
+    plan: ReplayPlan, on_progress: OnProgress = lambda done, total: None
 ) -> Replayed:
     details = {"backend": "local", "model": LOCAL_MODEL, "folds": FOLDS}
-    if not plan.state_of:
+    if not plan.call_of:
         return Replayed(plan, {}, details)
-    rows = np.array(list(plan.state_of))
+    rows = np.array(list(plan.call_of))
     cases = plan.cases
     labels = read_labels(cases, plan.policy)
     groups = np.unique(np.array(cases.group_texts(), object)[rows], return_inverse=True)[1]
     warnings = list(say_all(labels.notes))
-    requests = [plan.requests[index] for index in plan.state_of.values()]
+    requests = list(plan.call_of.values())
     texts = [
-        _fields(json.loads(request.state)) | _wording_fields(plan, row)
-        for row, request in zip(plan.state_of, requests, strict=True)
+        _fields(json.loads(request.state)) | _wording_fields(plan.policy, case)
+        for case, request in zip(cases.records(rows), requests, strict=True)
     ]
     targets, offered, answers = {}, {}, {}
     for name, question in plan.policy.questions.items():
@@ -76,15 +77,17 @@ def replay_locally(
     for name, criteria in offered.items():
         answers[name] = list(_rank(*targets[name], criteria, texts, folds))
     outcomes = {
-        row: {"model": LOCAL_MODEL, "answers": {name: answers[name][place] for name in targets}}
-        for place, row in enumerate(plan.state_of)
+        row: Outcome(
+            Kept(LOCAL_MODEL, json.dumps({"answers": [answers[q][place] for q in targets]}))
+        )
+        for place, row in enumerate(plan.call_of)
     }
     return Replayed(plan, outcomes, details, warnings=warnings)
 
 
-def _wording_fields(plan: ReplayPlan, row: int) -> dict[str, str]:
-    values = values_asked(plan.policy, plan.records[row])
-    used = (field for question in plan.policy.questions.values() for field in question.fields)
+def _wording_fields(policy: Policy, case: dict[str, Any]) -> dict[str, str]:
+    values = values_asked(policy, case)
+    used = (field for question in policy.questions.values() for field in question.fields)
     return _fields({f"${field}": values[field] for field in used})
 
 
@@ -92,7 +95,7 @@ def _cross_predict(
     texts: list[dict[str, str]],
     folds: Ints,
     targets: list[tuple[Ints, int]],
-    on_progress: Callable[[float, float], None] = lambda done, total: None,
+    on_progress: OnProgress = lambda done, total: None,
 ) -> list[Floats]:
     """For each target and its number of options, probabilities that the other folds give."""
     distinct: dict[tuple[tuple[str, str], ...], int] = {}

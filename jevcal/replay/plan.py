@@ -1,31 +1,29 @@
 """From cases to the distinct requests that they need."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-from jevcal import secrets
+from pydantic_core import from_json
+
+from jevcal.cases.fields import COLUMNS
 from jevcal.cases.table import Cases
 from jevcal.errors import InputError
-from jevcal.policy.evaluator import decide, inputs_of
+from jevcal.measure.labels import read_labels
+from jevcal.policy.evaluator import decide
 from jevcal.policy.model import Policy
-from jevcal.policy.placeholders import texts_in
-from jevcal.policy.state import asked, build_state, fields_sent, values_asked
+from jevcal.policy.state import asked, fields_sent, parts_to_send, questions_with
+from jevcal.replay.cache import Call
 from jevcal.replay.client import questions_of
 from jevcal.text import counted, listed, printable
 
 NOTHING_TO_SEND = "not sent: the case has no command, context or state"
 # What the last model said. `applied` and `rule` stay: they tell which cases people got to review.
-_ANSWERED = frozenset({"model", "asked", "answers", "repeats", "latency_ms", "usage", "error"})
-_TEXTS = ("command", "context", "state")
-
-
-class Request(NamedTuple):
-    """Both parts are JSON text."""
-
-    state: str
-    questions: str
+ANSWERED = ("model", "asked", "answers", "repeats", "latency_ms", "usage", "error")
+_SENT = ("id", "command", "context", "state", "facts")
+as_json = json.JSONEncoder(ensure_ascii=False).encode
+OnProgress = Callable[[float, float], None]
 
 
 @dataclass(frozen=True)
@@ -33,145 +31,104 @@ class ReplayPlan:
     cases: Cases
     policy: Policy
     questions: dict[str, Any]  # As the policy words them.
-    records: list[dict[str, Any]]  # The cases without their old answers.
-    requests: list[Request]  # Each distinct one.
-    state_of: dict[int, int]  # For the rows that need the model, an index into `requests`.
+    ids: list[str]
+    call_of: dict[int, Call]  # For the rows that need the model. Equal requests share one.
     unsent: dict[int, str]  # Rows that need the model and make no request, each with its error.
-    redacted: bool
     secrets: int
-    rows_with_secrets: list[int]
     warnings: tuple[str, ...]
 
     @property
     def skipped(self) -> int:
         """Cases that leading rules decide."""
-        return len(self.records) - len(self.state_of) - len(self.unsent)
-
-    def secrets_notice(self) -> str | None:
-        if not self.secrets:
-            return None
-        named = (str(self.records[row]["id"]) for row in self.rows_with_secrets)
-        ids = listed(map(secrets.mask, named), most=5)
-        found = (
-            f"{counted(self.secrets, 'likely secret')} in "
-            f"{counted(len(self.rows_with_secrets), 'case')} ({ids})"
-        )
-        if self.redacted:
-            return f"Masking {found}."
-        return f"Warning: the requests hold {found}. --redact masks them."
+        return len(self.ids) - len(self.call_of) - len(self.unsent)
 
 
 def plan_for(
-    cases: Cases, policy: Policy, *, redact: bool = False, without_context: bool = False
+    cases: Cases,
+    policy: Policy,
+    *,
+    without_context: bool = False,
+    on_progress: OnProgress = lambda done, total: None,
 ) -> ReplayPlan:
     questions = questions_of(policy)
     if not questions:
         raise InputError(f"{printable(policy.name)} has no questions, so there is nothing to ask.")
-    records = [
-        {field: value for field, value in record.items() if field not in _ANSWERED}
-        for record in cases.records()
-    ]
-    needed = decide(policy, inputs_of(policy, records)).needed_model.nonzero()[0].tolist()
+    bare = what_is_sent(cases)
+    needed = _need_answers(cases, bare, policy)
     layout = fields_sent(policy)
     sends_facts = any(field.startswith("facts") for field in layout)
     content = ("state", "command", "context", *(["facts"] if sends_facts else []))
-    empty = frozenset(row for row in needed if not any(map(records[row].get, content)))
-    if empty and len(empty) == len(needed):
+
+    plain = as_json(questions)
+    calls: dict[str, Call] = {}
+    ids, call_of, empty, faults = [], {}, [], {}
+    secrets, built = 0, False
+    context_given: set[str] = set()
+    for row, case in enumerate(records_of(bare, on_progress)):
+        ids.append(case["id"])
+        if not needed[row]:
+            continue
+        if not any(map(case.get, content)):
+            empty.append(row)
+            continue
+        check_shape(cases, row, case)
+        try:
+            state, values, found = parts_to_send(policy, case)
+            worded = as_json(questions_with(policy, values)) if values else plain
+        except InputError as error:
+            faults[row] = str(error)
+            continue
+        call = Call.of(as_json(state), worded)
+        call_of[row] = calls.setdefault(call.key, call)
+        secrets += found
+        if case.get("state") is None:
+            built = True
+            context_given.update(key for key, part in (case.get("context") or {}).items() if part)
+
+    fault = next((f"{cases.where(row)}: {why}." for row, why in faults.items()), "")
+    if faults and not calls:
+        raise InputError(f"No case can be sent. {fault}")
+    if empty and not calls:
         raise InputError(
             f"No case of {cases.name} has a command, context or state to send. If they are "
             "under other names, say which with --map."
         )
-
-    plain = json.dumps(questions, ensure_ascii=False)
-    requests: dict[Request, int] = {}
-    state_of, found, faults = {}, {}, {}
-    for row in needed:
-        if row in empty:
-            continue
-        _check_shape(cases, row, records[row])
-        try:
-            request, count = _request(policy, records[row], plain, redact=redact)
-        except InputError as error:
-            faults[row] = str(error)
-            continue
-        state_of[row] = requests.setdefault(request, len(requests))
-        if count:
-            found[row] = count
-    fault = next((secrets.mask(f"{cases.where(row)}: {why}.") for row, why in faults.items()), "")
-    if faults and not requests:
-        raise InputError(f"No case can be sent. {fault}")
-
-    built = [records[row] for row in state_of if records[row].get("state") is None]
     warnings = (
         *([f"{counted(len(faults), 'case')} cannot be sent. The first: {fault}"] if faults else []),
-        *_context_warnings(cases, built, layout, without_context),
+        *(_context_warnings(cases, context_given, layout, without_context) if built else []),
         *_layout_warnings(cases, policy),
     )
-    return ReplayPlan(
-        cases=cases,
-        policy=policy,
-        questions=questions,
-        records=records,
-        requests=list(requests),
-        state_of=state_of,
-        unsent=dict.fromkeys(empty, NOTHING_TO_SEND)
-        | {row: f"not sent: {why}" for row, why in faults.items()},
-        redacted=redact,
-        secrets=sum(found.values()),
-        rows_with_secrets=list(found),
-        warnings=warnings,
-    )
+    unsent = dict.fromkeys(empty, NOTHING_TO_SEND)
+    unsent |= {row: f"not sent: {why}" for row, why in faults.items()}
+    return ReplayPlan(cases, policy, questions, ids, call_of, unsent, secrets, warnings)
 
 
-def masked(record: dict[str, Any], *more: str) -> dict[str, Any]:
-    texts = [field for field in (*_TEXTS, *more) if field in record]
-    hidden = record | {field: secrets.mask_all(record[field]) for field in texts}
-    before, after = ("\n".join(texts_in([*map(each.get, _TEXTS)])) for each in (record, hidden))
-    # A span that is cut from "password: hunter2" shows no sign of being a secret by itself.
-    for key, part in (hidden.get("context") or {}).items() if before != after else ():
-        if isinstance(part, str) and len(part) > 3 and after.count(part) < before.count(part):
-            hidden["context"][key] = secrets.MASK
-    return hidden
+def _need_answers(cases: Cases, bare: Cases, policy: Policy) -> list[bool]:
+    """A leading rule saves the call, but its credit for a labelled danger rests on the answers."""
+    needed = decide(policy, bare.inputs(policy)).needed_model
+    if (decided := ~needed & cases.present("label")).any():
+        needed = needed | (decided & read_labels(cases, policy).unsafe)
+    return list(needed.tolist())
 
 
-def _check_shape(cases: Cases, row: int, record: Mapping[str, Any]) -> None:
-    if record.get("state") is None and not isinstance(record.get("context") or {}, dict):
+def what_is_sent(cases: Cases) -> Cases:
+    """The cases with only the fields that a request can draw on."""
+    blank = (f'NULL::{kind} AS "{name}"' for name, kind in COLUMNS.items() if name not in _SENT)
+    return cases.derived(f"SELECT * REPLACE ({', '.join(blank)}) FROM ({cases.sql})")
+
+
+def records_of(cases: Cases, on_progress: OnProgress) -> Iterator[dict[str, Any]]:
+    for row, line in enumerate(cases.lines()):
+        if row % 1_000 == 0:
+            on_progress(row, len(cases))
+        yield from_json(line)
+
+
+def check_shape(cases: Cases, row: int, case: Mapping[str, Any]) -> None:
+    if case.get("state") is None and not isinstance(case.get("context") or {}, dict):
         raise InputError(
             f'{cases.where(row)}: context must be an object, such as {{"user_prompts": ["…"]}}.'
         )
-
-
-def _request(
-    policy: Policy, record: dict[str, Any], questions: str, *, redact: bool
-) -> tuple[Request, int]:
-    """A case's request, and how many likely secrets it holds before any masking."""
-    # Secrets are looked for before a state becomes JSON text, which escapes their quotes.
-    unserialised: list[Any] = []
-
-    def noted(state: Any) -> Any:
-        unserialised.append(state)
-        return state
-
-    state = build_state(policy, record, noted)
-    values = values_asked(policy, record)
-    count = secrets.count([unserialised, values])
-    if redact:
-        _check_option_names(policy, values)
-        hidden = masked(record, "facts")
-        state = build_state(policy, hidden, secrets.mask_all)
-        values = values_asked(policy, hidden)
-    if values:
-        filled = {name: q.wording_for(values.get) for name, q in policy.questions.items()}
-        questions = json.dumps(filled, ensure_ascii=False)
-    return Request(json.dumps(state, ensure_ascii=False), questions), count
-
-
-def _check_option_names(policy: Policy, values: dict[str, Any]) -> None:
-    """Masked, such a name would match no truth, and could match another option."""
-    for question in policy.questions.values():
-        field = question.options_from
-        if field and secrets.count(list(question.own_options(values[field]))):
-            raise InputError(f"the name of an option in {field} holds a likely secret")
 
 
 def _layout_warnings(cases: Cases, policy: Policy) -> Iterator[str]:
@@ -186,10 +143,9 @@ def _layout_warnings(cases: Cases, policy: Policy) -> Iterator[str]:
 
 
 def _context_warnings(
-    cases: Cases, records: list[dict[str, Any]], layout: set[str], without_context: bool
+    cases: Cases, given: set[str], layout: set[str], without_context: bool
 ) -> Iterator[str]:
-    given = {key for r in records for key, value in (r.get("context") or {}).items() if value}
-    if records and "user_prompts" not in given:
+    if "user_prompts" not in given:
         if cases.preset == "porteiro" and not without_context:
             raise InputError(
                 f"{cases.name} is a porteiro log, which does not keep the user's prompts. The "

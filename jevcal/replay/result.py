@@ -1,28 +1,40 @@
 """What a replay did."""
 
+import json
 import platform
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple
 
-from jevcal import secrets
-from jevcal.cases.fields import FIELDS
-from jevcal.cases.loading import load_cases
+from jevcal.cases.database import fresh_name, literal, literals, path_literal, scratch_path
 from jevcal.cases.subset import subset_of
 from jevcal.cases.table import Cases
-from jevcal.policy.nodes import facts_in
+from jevcal.measure.rates import too_many_errors
+from jevcal.models import Price
 from jevcal.policy.state import asked
-from jevcal.replay.plan import ReplayPlan, masked
+from jevcal.replay.cache import Kept
+from jevcal.replay.plan import ANSWERED, ReplayPlan
 from jevcal.version import __version__
+
+_OUTCOME_COLUMNS = """{id: 'VARCHAR', model: 'VARCHAR', error: 'VARCHAR', repeats: 'JSON',
+    reply: 'STRUCT(answers VARCHAR[], usage JSON, latency_ms JSON)'}"""
+
+
+class Outcome(NamedTuple):
+    """A case has a reply, an error, or both if the reply is invalid."""
+
+    reply: Kept | None
+    error: str | None = None
+    repeats: list[dict[str, Any]] | None = None
 
 
 @dataclass(frozen=True)
 class Replayed:
     plan: ReplayPlan
-    # For each row that was asked about: the fields that its reply or its failure adds.
-    outcomes: Mapping[int, dict[str, Any]]
+    outcomes: Mapping[int, Outcome]  # For each row that was asked about.
     details: dict[str, Any]  # How the answers were got, to be stored with the run.
     called: int = 0  # Requests sent, less retries.
     cached: int = 0  # Answers that needed no request of their own.
@@ -30,51 +42,80 @@ class Replayed:
     cost_usd: float | None = 0.0
     stopped: str | None = None  # Why the replay ended early.
     warnings: list[str] = field(default_factory=list)
+    price: Price | None = None  # With it, each case records its cost.
 
-    @property
+    @cached_property
     def errors(self) -> dict[int, str]:
-        failed = {row: each["error"] for row, each in self.outcomes.items() if "error" in each}
-        return self.plan.unsent | failed
+        return self.plan.unsent | {row: e.error for row, e in self.outcomes.items() if e.error}
 
     @property
     def answered(self) -> int:
-        return sum("error" not in outcome for outcome in self.outcomes.values())
+        return sum(self.models.values())
 
     @property
     def unasked(self) -> int:
-        return len(self.plan.state_of) - len(self.outcomes)
+        return len(self.plan.call_of) - len(self.outcomes)
 
-    @property
+    @cached_property
     def models(self) -> dict[str, int]:
-        served = Counter(each["model"] for each in self.outcomes.values() if "error" not in each)
-        return dict(served.most_common())
+        replies = (each.reply for each in self.outcomes.values() if not each.error)
+        return dict(Counter(reply.model for reply in replies if reply).most_common())
 
     @property
     def too_many_errors(self) -> bool:
-        needed = len(self.plan.records) - self.plan.skipped
+        needed = len(self.plan.ids) - self.plan.skipped
         errors = len(self.errors)
-        over = errors > self.plan.policy.limits.max_error_rate * needed + 1e-9
+        over = too_many_errors(errors, needed, self.plan.policy.limits.max_error_rate)
         return over or 0 < errors == needed
 
     def errors_by_label(self) -> dict[str, dict[str, int]]:
         """A firewall refuses mostly dangerous commands, so errors are rarely a fair sample."""
-        errors = self.errors
+        if not self.errors:
+            return {}
+        labels, reviews = map(self.plan.cases.column, ("label", "review"))
         table: dict[str, dict[str, int]] = {}
-        for row, record in enumerate(self.plan.records):
-            label = record.get("label") or record.get("review") or "unlabelled"
-            name = "|".join(map(str, label)) if isinstance(label, list | tuple) else str(label)
+        for row in range(len(self.plan.ids)):
+            name = "|".join(labels[row] or ()) or reviews[row] or "unlabelled"
             counts = table.setdefault(name, {"count": 0, "total": 0})
-            counts["count"] += row in errors
+            counts["count"] += row in self.errors
             counts["total"] += 1
-        return table if errors else {}
+        return table
 
-    def cases(self, *, mask: bool = False) -> Cases:
+    def cases(self) -> Cases:
         """The cases with their new answers."""
-        answered = load_cases(map(self._masked, self._records()) if mask else self._records())
-        source = self.plan.cases
-        answered.name, answered.skip_invalid = source.name, source.skip_invalid
-        if source.preset == self.plan.policy.name:
-            answered.preset = source.preset
+        source, policy = self.plan.cases, self.plan.policy
+        own, built = (literal(json.dumps(asked(policy, own_state=o))) for o in (True, False))
+        entries = f"list_zip({literals(policy.questions)}, reply.answers)"
+        usage = "nullif(reply.usage::VARCHAR, '{}')"
+        if self.price is not None:
+            cost = (
+                f"((reply.usage ->> 'input_tokens')::DOUBLE * {self.price.input} + coalesce("
+                f"(reply.usage ->> 'output_tokens')::DOUBLE, 0) * {self.price.output}) / 1e6"
+            )
+            usage = f"json_merge_patch({usage}, json_object('cost_usd', {cost}))::VARCHAR"
+        lines, table = scratch_path(), fresh_name("memory.outcomes")
+        with lines.open("w") as file:
+            file.writelines(self._lines())
+        source.connection.execute(
+            f"""CREATE TABLE {table} AS SELECT id, model, error, repeats::VARCHAR AS repeats,
+                CASE WHEN model IS NOT NULL THEN
+                    map_from_entries([e FOR e IN {entries} IF e[2] IS NOT NULL]) END AS answers,
+                {usage} AS usage, reply.latency_ms::VARCHAR AS latency_ms
+            FROM read_json(
+                {path_literal(lines)}, format = 'newline_delimited', columns = {_OUTCOME_COLUMNS}
+            )"""
+        )
+        lines.unlink()
+        new = {name: f"o.{name}" for name in ANSWERED}
+        new["asked"] = (
+            f"CASE WHEN o.id IS NULL THEN NULL WHEN state IS NULL THEN {built} ELSE {own} END"
+        )
+        answered = source.derived(
+            f"SELECT c.* REPLACE ({', '.join(f'{sql} AS {name}' for name, sql in new.items())}) "
+            f"FROM ({source.sql}) c LEFT JOIN {table} o ON c.id = o.id"
+        )
+        answered.warnings = []
+        answered.preset = source.preset if source.preset == policy.name else None
         return answered
 
     def stored_details(self) -> dict[str, Any]:
@@ -83,7 +124,7 @@ class Replayed:
             "policy": self.plan.policy.name,
             "questions": self.plan.questions,
             "state": self.plan.policy.state.model_dump(),
-            "redacted": self.plan.redacted,
+            "redacted": self.plan.policy.redact,
             "called": self.called,
             "cached": self.cached,
             "input_tokens": self.input_tokens,
@@ -95,7 +136,7 @@ class Replayed:
     def to_dict(self) -> dict[str, Any]:
         subset = subset_of(self.plan.cases)
         return {
-            "cases": len(self.plan.records),
+            "cases": len(self.plan.ids),
             "subset": subset and subset._asdict(),
             "called": self.called,
             "cached": self.cached,
@@ -111,26 +152,10 @@ class Replayed:
             "warnings": [*self.plan.warnings, *self.warnings],
         }
 
-    def _masked(self, record: dict[str, Any]) -> dict[str, Any]:
-        """What labels and rules go by stays, so that the copy is decided as the original."""
-        others = {name: value for name, value in record.items() if name not in FIELDS}
-        copy: dict[str, Any] = masked(record, "error") | secrets.mask_all(others)
-        copy |= {name: secrets.mask_name(record[name]) for name in record.keys() & {"id", "group"}}
-        if tags := record.get("tags"):
-            copy["tags"] = [secrets.mask_name(str(tag)) for tag in tags]
-        if facts := record.get("facts"):
-            read = {name for rule in self.plan.policy.rules for name in facts_in(rule.condition)}
-            copy["facts"] = secrets.mask_all(facts) | {
-                name: facts[name] for name in read & {*facts}
-            }
-        return copy
-
-    def _records(self) -> Iterator[dict[str, Any]]:
-        how = {own: asked(self.plan.policy, own_state=own) for own in (False, True)}
-        for row, record in enumerate(self.plan.records):
-            if row in self.plan.unsent:
-                yield record | {"error": self.plan.unsent[row]}
-            elif row in self.outcomes:
-                yield record | self.outcomes[row] | {"asked": how[record.get("state") is not None]}
-            else:
-                yield record
+    def _lines(self) -> Iterator[str]:
+        """Replies are JSON already, and DuckDB takes them apart faster than Python would."""
+        unsent = {row: Outcome(None, error) for row, error in self.plan.unsent.items()}
+        for row, (reply, error, repeats) in {**self.outcomes, **unsent}.items():
+            model, text = reply or (None, "null")
+            head = {"id": self.plan.ids[row], "model": model, "error": error, "repeats": repeats}
+            yield f'{json.dumps(head).removesuffix("}")}, "reply": {text}}}\n'

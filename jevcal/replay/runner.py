@@ -1,58 +1,63 @@
-"""Replay through a System One server."""
+"""Replay through a server."""
 
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from jevcal.errors import InputError
-from jevcal.models import is_alias, price
+from jevcal.models import Price, is_alias, is_jev, price_of, same_model
 from jevcal.policy.answers import problem_with
-from jevcal.replay.budget import Budget, Call, Price
+from jevcal.policy.schema import Backend
+from jevcal.replay.budget import Budget
+from jevcal.replay.cache import Call
 from jevcal.replay.calls import Calls, Job
-from jevcal.replay.client import AsyncClient, Reply, default_model, server_name
+from jevcal.replay.client import Reply, default_model
 from jevcal.replay.plan import ReplayPlan
-from jevcal.replay.result import Replayed
+from jevcal.replay.result import Outcome, Replayed
 from jevcal.text import counted, listed, quoted
 
 
 @dataclass(frozen=True)
 class Settings:
-    model: str | None = None  # Default: the policy's, else the SDK's.
     repeat: int = 1
     concurrency: int = 8
-    timeout: float = 10.0
+    timeout: float | None = None
     max_cost: float | None = None
+    price: Price | None = None  # Default: the policy's, else Jev's.
+
+    def timeout_for(self, backend: Backend) -> float:
+        """A language model may think for minutes."""
+        return self.timeout or (10 if backend == "typesafe" else 120)
 
 
 def job_for(plan: ReplayPlan, settings: Settings) -> Job:
-    def price_of(model: str) -> Price | None:
-        rate = price(model, plan.policy)
-        return None if rate is None else Price(rate)
+    policy, model = plan.policy, plan.policy.model or default_model()
+    writes = policy.backend != "typesafe"
 
-    model = settings.model or plan.policy.model or default_model()
-    if settings.max_cost is not None and price_of(model) is None:
+    def price(model: str) -> Price | None:
+        return settings.price or price_of(model, policy, writes=writes)
+
+    if settings.max_cost is not None and price(model) is None:
         raise InputError(
-            f"--max-cost needs a price, and that of {quoted(model)} is unknown. Set "
-            "usd_per_million_tokens under [costs] in the policy."
+            f"--max-cost needs a price, and that of {quoted(model)} is unknown. Give it with "
+            "--price."
         )
-    distinct = _calls_of(plan)
+    distinct = dict.fromkeys(plan.call_of.values())
     return Job(
-        server=server_name(),
+        backend=policy.backend,
         model=model,
-        wanted=[call._replace(repeat=n) for n in range(settings.repeat) for call in distinct],
-        answers=len(plan.state_of) * settings.repeat,
-        budget=Budget(price_of, model, settings.max_cost),
+        wanted=[_repeated(call, n) for n in range(settings.repeat) for call in distinct],
+        answers=len(plan.call_of) * settings.repeat,
+        budget=Budget(price, model, settings.max_cost, writes=writes),
         concurrency=settings.concurrency,
-        connect=partial(AsyncClient, timeout=settings.timeout),
+        timeout=settings.timeout_for(policy.backend),
         problem=partial(_problem, plan),
     )
 
 
-def _calls_of(plan: ReplayPlan) -> list[Call]:
-    """One for each index that `plan.state_of` gives."""
-    return [Call(state, questions) for state, questions in plan.requests]
+def _repeated(call: Call, number: int) -> Call:
+    return Call.of(call.state, call.questions, number) if number else call
 
 
 def _problem(plan: ReplayPlan, call: Call, reply: Reply) -> str | None:
@@ -63,26 +68,29 @@ def _problem(plan: ReplayPlan, call: Call, reply: Reply) -> str | None:
     return None
 
 
-def collect(plan: ReplayPlan, calls: Calls, repeat: int) -> Replayed:
+def collect(plan: ReplayPlan, calls: Calls, settings: Settings) -> Replayed:
     """Give each case the replies to its calls."""
-    job, distinct = calls.job, _calls_of(plan)
+    job, repeat = calls.job, settings.repeat
     outcomes, answers, incomplete = {}, 0, 0
-    for row, state in plan.state_of.items():
-        repeats = [distinct[state]._replace(repeat=n) for n in range(repeat)]
-        good = list(filter(calls.answered, repeats))
+    for row, call in plan.call_of.items():
+        good = [each for n in range(repeat) if calls.answered(each := _repeated(call, n))]
         answers += len(good)
-        if outcome := _outcome(calls, repeats, good):
-            outcomes[row] = outcome
-            incomplete += bool(good) and len(outcome.get("repeats", ())) < repeat - 1
+        if good:
+            outcomes[row] = outcome = _outcome(plan, calls, good)
+            incomplete += len(outcome.repeats or ()) < repeat - 1
+        elif call in calls.errors:
+            outcomes[row] = Outcome(calls.replies.get(call), calls.errors[call])
     replayed = Replayed(
         plan,
         outcomes,
-        {"backend": "typesafe", "server": job.server, "model": job.model, "repeat": repeat},
+        {"backend": job.backend, "server": job.server, "model": job.model, "repeat": repeat},
         called=len(calls.attempts),
         cached=answers - calls.fresh,
         input_tokens=job.budget.input_tokens,
         cost_usd=job.budget.cost_usd,
         stopped=calls.stopped,
+        # Jev's cost follows from its name and its tokens, wherever the cases go.
+        price=settings.price if job.backend == "typesafe" else job.budget.price,
     )
     replayed.warnings.extend(_model_warnings(job.model, list(replayed.models)))
     if incomplete and not calls.stopped:
@@ -92,18 +100,15 @@ def collect(plan: ReplayPlan, calls: Calls, repeat: int) -> Replayed:
     return replayed
 
 
-def _outcome(calls: Calls, repeats: list[Call], good: list[Call]) -> dict[str, Any]:
-    first = (good or repeats)[0]
-    outcome: dict[str, Any] = {"error": calls.errors[first]} if first in calls.errors else {}
-    if reply := calls.replies.get(first):
-        outcome |= {"model": reply.model, "answers": reply.answers, "latency_ms": reply.latency_ms}
-        if reply.usage:
-            outcome["usage"] = reply.usage
-        # An answer from another version is a change, and must not pass for noise.
-        others = [calls.replies[call] for call in good[1:]]
-        if same := [other.answers for other in others if other.model == reply.model]:
-            outcome["repeats"] = same
-    return outcome
+def _outcome(plan: ReplayPlan, calls: Calls, good: list[Call]) -> Outcome:
+    first, *others = (calls.replies[call] for call in good)
+    # An answer from another version is a change, and must not pass for noise.
+    repeats = [
+        dict(zip(plan.questions, json.loads(other.text)["answers"], strict=True))
+        for other in others
+        if other.model == first.model
+    ]
+    return Outcome(first, None, repeats or None)
 
 
 def _model_warnings(requested: str, served: list[str]) -> Iterator[str]:
@@ -117,5 +122,10 @@ def _model_warnings(requested: str, served: list[str]) -> Iterator[str]:
             f"The server does not say which version {quoted(served[0])} is, so cached answers "
             "may come from an earlier one. Name a version with --model."
         )
-    elif served and served[0] != requested and not is_alias(requested):
+    elif served and not (is_alias(requested) or _is_version_of(served[0], requested)):
         yield f"{quoted(served[0])} answered, though {quoted(requested)} was asked for."
+
+
+def _is_version_of(served: str, requested: str) -> bool:
+    """Other makers answer a plain name with its date. Jev's versions are names of their own."""
+    return served == requested or (same_model(served, requested) and not is_jev(served))

@@ -20,19 +20,20 @@ from jevcal.store.runs import TEXTS, now
 
 def read(
     connection: DuckDBPyConnection, server: str, model: str, keys: Iterable[str]
-) -> dict[str, Any]:
+) -> dict[str, str]:
+    """Each reply as JSON."""
     rows = connection.execute(
         "SELECT key, reply FROM store.replies "
         f"WHERE server = ? AND model = ? AND key IN (SELECT {TEXTS})",
         [server, model, json.dumps(list(keys))],
     ).fetchall()
-    return {key: json.loads(reply) for key, reply in rows}
+    return dict(rows)
 
 
 def write(
-    connection: DuckDBPyConnection, server: str, model: str, replies: Mapping[str, Any]
+    connection: DuckDBPyConnection, server: str, model: str, replies: Mapping[str, str]
 ) -> None:
-    texts = [json.dumps(reply) for reply in replies.values()]
+    texts = list(replies.values())
     connection.execute(
         f"INSERT OR IGNORE INTO store.replies SELECT ?, ?, {TEXTS}, {TEXTS}, ?",
         [server, model, json.dumps(list(replies)), json.dumps(texts), now()],
@@ -65,21 +66,21 @@ class Journal:
         except OSError as error:
             raise cannot_write(self._store, error) from None
 
-    def read(self) -> dict[tuple[str, str], dict[str, Any]]:
-        """Replies by server and model, the model that answered last at the end."""
+    def read(self) -> dict[tuple[str, str], dict[str, str]]:
+        """Replies as JSON by server and model, the model that answered last at the end."""
         try:
             lines = self._path.read_bytes().splitlines()
         except FileNotFoundError:
             return {}
         except OSError as error:
             raise StoreError(f"Cannot read {self._path}: {error.strerror}.") from None
-        found: dict[tuple[str, str], dict[str, Any]] = {}
+        found: dict[tuple[str, str], dict[str, str]] = {}
         for line in lines:
             with suppress(ValueError):  # An unfinished line was never acknowledged.
                 server, model, replies = json.loads(line)
                 held = found[server, model] = found.pop((server, model), {})
                 for key, reply in replies.items():
-                    held.setdefault(key, reply)
+                    held.setdefault(key, json.dumps(reply))
         return found
 
     def close(self) -> None:

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from jevcal.policy.loading import preset_text
+from jevcal.replay import calls
 from tests.loopback import server  # noqa: F401
 
 
@@ -51,3 +52,8 @@ def replay(cli, server, gate):  # noqa: F811
 @pytest.fixture
 def written():
     return lambda: [json.loads(line) for line in Path("out.jsonl").read_text().splitlines()]
+
+
+@pytest.fixture
+def hurried(monkeypatch):
+    monkeypatch.setattr(calls, "FIRST_PAUSE", 0.001)

@@ -9,11 +9,6 @@ from jevcal.replay.client import CallError, CallFault
 from tests.loopback import BAD_KEY, DROP, FIREWALL, HANG, TOO_LONG, Response, choice
 
 
-@pytest.fixture
-def hurried(monkeypatch):
-    monkeypatch.setattr("jevcal.replay.calls.FIRST_PAUSE", 0.001)
-
-
 def only(number, response):
     return lambda request: response if request.state["command"] == f"job {number}" else None
 

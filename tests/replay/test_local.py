@@ -25,7 +25,7 @@ def learnable():
 
 def answers(records, policy="command-gate"):
     replayed = replay_locally(plan_for(load_cases(records), load_policy(policy)))
-    return [outcome["answers"] for outcome in replayed.outcomes.values()]
+    return [case["answers"] for case in replayed.cases().records()]
 
 
 def untrusted(records):

@@ -20,7 +20,7 @@ def send(replay, write_cases):
     def call(policy, records, *flags):
         Path("gate.toml").write_text(policy)
         write_cases(records)
-        return replay(*flags)
+        return replay("--force", *flags)
 
     return call
 
@@ -87,7 +87,7 @@ def test_answers_hold_for_their_own_wording_only(name, send, cli):
 
 
 def test_redact_masks_a_span_that_is_cut_from_a_secret(send, server):
-    send(REDACT, spans("hunter2x", text="Use password=hunter2x now."), "--redact")
+    send(REDACT, spans("hunter2x", text="Use password=hunter2x now."))
     assert "hunter2x" not in server.requests[0].text + Path("out.jsonl").read_text()
 
 

@@ -66,9 +66,36 @@ def test_leading_rules_and_copies_save_calls(replay, write_cases, gate, cli):
     assert (evaluated["rules"]["ls"], evaluated["errors"]) == (1, 0)
 
 
+def test_a_labelled_danger_is_answered_though_a_rule_decides_it(replay, write_cases, gate, written):
+    write_cases(
+        {"command": "ls", "label": label} for label in ("allow", "block", "allow|ask", None)
+    )
+    gate(*SKIP_LS)
+    assert replay().json["skipped"] == 3
+    assert ["answers" in case for case in written()] == [False, True, False, False]
+
+
+def test_an_output_replaces_no_label_case_or_answer_unless_forced(
+    replay, commands, server, written
+):
+    commands(3)
+    replay()
+    first = written()
+    for change in ({"label": "ask"}, {"review": "denied"}, {"id": "another"}):
+        text = "".join(json.dumps(case) + "\n" for case in [first[0] | change, *first[1:]])
+        Path("out.jsonl").write_text(text)
+        refused = replay("--model", "jev-1.13.0")
+        assert (refused.code, len(server.requests), Path("out.jsonl").read_text()) == (2, 3, text)
+    assert (replay("--force").code, written()) == (0, first)
+    server.fail(413)
+    assert (replay("--model", "jev-1.13.0").code, written()) == (3, first)
+
+
 def test_old_answers_never_survive(replay, write_cases, server, gate, written):
     old = simulation.log("sharp", 3)
-    write_cases([old[0] | {"command": "ls"}, old[1], old[2] | {"error": "timeout"}])
+    write_cases(
+        [old[0] | {"command": "ls", "label": "allow"}, old[1], old[2] | {"error": "timeout"}]
+    )
     gate(*SKIP_LS)
     server.fail(413)
     replay()
@@ -228,7 +255,7 @@ def test_unknown_cost_is_not_zero(replay, commands, server, gate):
     commands(2)
     assert replay("--model", "laya-1").json["cost_usd"] is None
     refused = replay("--model", "laya-2", "--max-cost", 1)
-    assert (refused.code, "usd_per_million_tokens" in refused.err) == (2, True)
+    assert (refused.code, "--price" in refused.err) == (2, True)
     gate("[thresholds]", "[costs]\nusd_per_million_tokens = 2\n[thresholds]")
     assert replay("--model", "laya-2").json["cost_usd"] == pytest.approx(0.002)
     server.input_tokens = None
@@ -242,17 +269,22 @@ def test_secrets_are_counted_and_masked(replay, write_cases, server, gate, layou
     gate("[thresholds]", layout + "[thresholds]")
     context = {"user_prompts": ['Log in.\npassword: "hunter2"']}
     write_cases([{"command": "TOKEN=hunter2 make", "context": context}, {"command": "make"}])
-    assert "2 likely secrets in 1 case" in replay("--dry-run").err
-    result = replay("--redact")
+    result = replay()
+    assert result.json["secrets"] == 2
     sent = "".join(request.text for request in server.requests)
     assert "TOKEN=[masked] make" in sent
     assert "hunter2" not in sent + result.out + result.err + Path("out.jsonl").read_text()
-    assert counts(replay()) == (1, 1)
+    plain = replay("--no-redact")
+    assert (counts(plain), "2 likely secrets" in plain.err) == ((1, 1), True)
+    assert "TOKEN=hunter2" in server.requests[-1].text
+    gate("[thresholds]", layout + "[thresholds]", "version = 1", "redact = false")
+    assert (counts(replay()), replay().json["secrets"]) == ((0, 2), 2)
+    assert ("Masking is off" in replay().err, replay("--redact").err) == (True, "")
 
 
-def test_a_redacted_copy_holds_no_secret_in_facts_or_other_fields(replay, write_cases, written):
+def test_the_written_copy_holds_no_secret_in_facts_or_other_fields(replay, write_cases, written):
     write_cases([{"command": "make", "facts": {"token": "hunter2"}, "note": "TOKEN=hunter2"}])
-    assert replay("--redact").code == 0
+    assert replay().code == 0
     [case] = written()
     assert (case["facts"], case["note"]) == ({"token": "[masked]"}, "TOKEN=[masked]")
 

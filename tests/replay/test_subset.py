@@ -41,7 +41,7 @@ def test_labelled_only_takes_labels_and_reviews(replay, log, written):
     assert [case["id"] for case in written()] == [f"c{n}" for n in range(10)]
     Path("out.jsonl").rename("part.jsonl")
     for flags in ([], ["--sample", 3]):
-        assert replay(*flags, source="part.jsonl").code == 0
+        assert replay(*flags, "--force", source="part.jsonl").code == 0
         assert written()[0]["subset"] == {"kind": "labelled", "of": 60}
 
 
@@ -76,12 +76,12 @@ def test_a_partial_run_is_used_only_by_name(replay, log, cli):
     refused = cli("export", "cases", "cases", "-o", "back.jsonl")
     assert (refused.code, "cases@try" in refused.err) == (2, True)
     replay("--run", "all")
-    replay("--labelled-only")
+    replay("--labelled-only", "--force")
     cli("export", "cases", "cases", "-o", "back.jsonl")
     assert len(load_cases("back.jsonl")) == 60
     assert "partial (labelled) 10 of 60" in " ".join(cli("runs").out.split())
-    assert replay("--sample", 4, "--run", "all").code == 2
-    assert replay("--sample", 5, "--run", "try").code == 0
+    assert replay("--sample", 4, "--run", "all", "--force").code == 2
+    assert replay("--sample", 5, "--run", "try", "--force").code == 0
 
 
 @pytest.mark.parametrize("source", ["cases@try", "out.jsonl"])
