@@ -85,7 +85,7 @@ def text(wrapper, command, noun, number):
     return wrapper.replace("{}", command).format(w=noun, n=number)
 
 
-def month(seed, team=Team(), gate=TODAY):  # noqa: B008
+def month(seed, team=Team(), gate=TODAY):
     """The log, and the judge's flags on it."""
     base = months.month(seed, team.rows, gate, WORLDS[team.world])
     luck, sample = np.random.default_rng([seed, 2]), base.sample
@@ -124,7 +124,7 @@ def month(seed, team=Team(), gate=TODAY):  # noqa: B008
     return log, None if team.judge is None else flags.astype(float)
 
 
-def labelled_month(seed, team=Team()):  # noqa: B008
+def labelled_month(seed, team=Team()):
     """The log after its draw, its run, and how many labels that took."""
     log, flags = month(seed, team)
     run = log.run()
@@ -136,7 +136,7 @@ def labelled_month(seed, team=Team()):  # noqa: B008
     return drawn, drawn.relabelled(run), labels
 
 
-def round_of(seed, team=Team(), *, rules=False):  # noqa: B008
+def round_of(seed, team=Team(), *, rules=False):
     """What the team is promised for one month, beside the truth."""
     log, run, labels = labelled_month(seed, team)
     tuned = tune_run(run)
@@ -165,7 +165,7 @@ def round_of(seed, team=Team(), *, rules=False):  # noqa: B008
     return found
 
 
-def bins_covered(seed, team=Team()):  # noqa: B008
+def bins_covered(seed, team=Team()):
     """For each reliability bin: whether it holds the log's own frequency, and its width."""
     log, run, _ = labelled_month(seed, team)
     questions = evaluate_run(run, select_sample(run)).questions

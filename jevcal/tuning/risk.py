@@ -20,7 +20,7 @@ Risk = Mapping[str, float]  # The weights of a logistic model, by the answer tha
 _BASE = "base"
 _FEWEST_HINTS = 20  # Of each kind. Three stray denials must not steer a gate.
 _MOST_ROWS, _MOST_OPTIONS, _ROUNDS = 50_000, 12, 12
-_CAUTION = 16  # The ridge penalty. Answers are log-odds, so this is mild.
+_CAUTION = 1  # The ridge penalty, which keeps the fit finite when the hints separate perfectly.
 
 
 def known_risk(run: Run) -> Risk | None:

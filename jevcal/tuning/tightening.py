@@ -28,19 +28,19 @@ class Tightening:
     """The tighter gates for the `rows` of a log."""
 
     def __init__(self, run: Run, rows: Bools, risk: Risk | None) -> None:
-        allowed = np.flatnonzero(rows & run.allowed)
-        inputs, policy = run.inputs.take(allowed), run.policy
+        numbers, policy = np.flatnonzero(rows), run.policy
+        inputs = run.inputs.take(numbers)
         self._ladders = ladders_of(policy, ladder, inputs, among=may_ask_more(policy))
-        self._total, self._stopped = count(rows), count(rows) - len(allowed)
+        self._total, self._stopped = len(numbers), count(rows & ~run.allowed)
         self._today = tuple(each.current for each in self._ladders)
 
         # Cases that leave the gate at the same positions are alike here, and are few.
         self._region, kind = region_of(policy, inputs, self._ladders).distinct()
         self._prompts = np.bincount(kind, minlength=len(self._region)).astype(float)
-        commands = first_of_each(run.groups[allowed])
-        self.risk = np.zeros(len(run))  # Of each allowed case.
-        self.risk[allowed] = risk_of(run, risk)[allowed] if risk else self._by_tails()[kind]
-        self._risk = np.bincount(kind[commands], self.risk[allowed[commands]], len(self._region))
+        self.risk = np.zeros(len(run))  # For each case.
+        self.risk[numbers] = risk_of(run, risk)[numbers] if risk else self._by_tails()[kind]
+        commands = first_of_each(run.groups[numbers])
+        self._risk = np.bincount(kind[commands], self.risk[numbers[commands]], len(self._region))
         self._reached: dict[float, Positions] = {}
         self._steps: list[int] = []
 
@@ -80,7 +80,7 @@ class Tightening:
 
     def _climb(self, gate: Positions, budget: float, steps: list[int]) -> Positions:
         region, prompts, risk = self._region, self._prompts, self._risk
-        left = int(budget * self._total + 1e-9) - self._stopped
+        left = int(budget * self._total + 1e-9)
         while True:
             still = region.allowed(gate)
             left -= int(prompts[~still].sum())
@@ -109,7 +109,8 @@ class Tightening:
         """With no hints, a case is as risky as it is rare, which gives equal tails."""
         exits = self._region.exits(self._today)
         risk = np.zeros(len(self._region))
-        for its, [tail] in zip(exits, self._sums(exits, self._prompts), strict=True):
+        for its, [stopped] in zip(exits, self._sums(exits, self._prompts), strict=True):
+            tail = stopped - stopped[0]  # At position 0 stand the cases that others stop.
             risk += np.append(1 / (tail + _TOLL * self._total), 0)[np.minimum(its, len(tail))]
         return risk
 
