@@ -13,9 +13,11 @@ from jevcal.cli.app import run
 def _isolated(tmp_path, monkeypatch):
     """No test may reach the real service, or a developer's key or store."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("TYPESAFE_BASE_URL", "http://127.0.0.1:9")
-    for name in ("TYPESAFE_API_KEY", "JEVCAL_DB"):
-        monkeypatch.delenv(name, raising=False)
+    for service in ("TYPESAFE", "OPENAI", "ANTHROPIC", "GOOGLE_GEMINI"):
+        monkeypatch.setenv(f"{service}_BASE_URL", "http://127.0.0.1:9")
+    for service in ("TYPESAFE", "OPENAI", "ANTHROPIC", "GEMINI", "GOOGLE"):
+        monkeypatch.delenv(f"{service}_API_KEY", raising=False)
+    monkeypatch.delenv("JEVCAL_DB", raising=False)
 
 
 _PUBLIC_DATA = os.environ.get("JEVCAL_PUBLIC_DATA")

@@ -142,7 +142,11 @@ class Log:
         if uniform:
             chosen = drawing.uniform(run, size, random)
         else:
-            judge = None if flags is None else measure_judge("judge", run, flags, np.ones(len(run), bool))
+            judge = (
+                None
+                if flags is None
+                else measure_judge("judge", run, flags, np.ones(len(run), bool))
+            )
             chosen = drawing.most_useful(run, size, judge, random)
         draw = drawing.recorded(run, chosen, "run", seed)
         shared = {"draw": draw.name, "kind": draw.kind, "size": len(draw.members), "seed": seed}

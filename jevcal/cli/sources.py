@@ -1,8 +1,5 @@
 """From the arguments that a user has `Given` to cases and a policy."""
 
-import os
-import re
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,16 +8,16 @@ from jevcal.cli import output
 from jevcal.errors import InputError
 from jevcal.files import refuse_overwrite
 from jevcal.present.steps import Given
-from jevcal.text import counted, listed, printable, quoted, suggestion
+from jevcal.store.names import dataset_name as dataset_name
+from jevcal.store.names import named_run
+from jevcal.store.names import names_files as names_files
+from jevcal.text import counted, listed
 
 if TYPE_CHECKING:
     from jevcal.cases.table import Cases
     from jevcal.policy.model import Policy
     from jevcal.store.runs import StoredRun
     from jevcal.store.store import Store
-
-_GLOB = re.compile(r"[*?\[]")
-_NOT_A_DATASET = re.compile(r"^builtin:|^$|[/\\*?\[]")
 
 
 def open_source(given: Given) -> "Cases":
@@ -60,34 +57,17 @@ def protect(out: Path | None, given: Given, *read: "Cases | Policy | None") -> N
 
 
 def load_stored(store: "Store", given: Given) -> tuple["StoredRun", "Cases"]:
-    source = given.source[0]
-    dataset, at, name = source.partition("@")
-    known = [run.dataset for run in store.runs()]
-    if dataset not in known:
-        hint = suggestion(dataset, dict.fromkeys(known)) if known else "The store is empty."
-        raise InputError(
-            f"There is no file {quoted(source)}, and no dataset {quoted(dataset)} in "
-            f"{store.path}. {hint}"
-        )
-    run = store.run(dataset, name if at else None)
+    run = named_run(store, given.source[0])
     if given.map is not None or given.labels is not None:
         raise InputError(
             f"{run.source} is stored, and --map and --labels are for files. Give them to "
             "`jevcal import`, or store labels with `jevcal review read`."
         )
-    if not at and known.count(dataset) > 1:
-        output.note(f"Using {run.source}, the latest whole run of {dataset}.")
-    cases = store.load(dataset, run.name, skip_invalid=given.skip_invalid)
+    if "@" not in given.source[0] and len(store.runs(run.dataset)) > 1:
+        output.note(f"Using {run.source}, the latest whole run of {run.dataset}.")
+    cases = store.load(run.dataset, run.name, skip_invalid=given.skip_invalid)
     cases.assume_fair = given.assume_fair
     return run, cases
-
-
-def names_files(source: Sequence[str], db: Path) -> bool:
-    """Whether SOURCE is to be read from files. The reader reports those that are missing."""
-    dataset, at, _ = source[0].partition("@")
-    if len(source) > 1 or _is_on_disk(source[0]) or _NOT_A_DATASET.search(dataset):
-        return True
-    return not (at or db.exists())
 
 
 def read_files(given: Given) -> "Cases":
@@ -140,29 +120,3 @@ def policy_for(name: str | None, cases: "Cases") -> "Policy":
             "Name a policy with --policy; `jevcal init` writes one to edit."
         )
     return policy
-
-
-def dataset_name(source: Sequence[str], name: str | None) -> str:
-    """The dataset that SOURCE belongs to: --name, or that of its first file, folder or run.
-
-    >>> [dataset_name([s], None) for s in ("logs/gate.jsonl.gz", "logs/*.jsonl", "gate.v2@run-1")]
-    ['gate', 'logs', 'gate.v2']
-    >>> dataset_name(["builtin:commands"], None)
-    'commands'
-    """
-    if name is not None:
-        return name
-    first = source[0]
-    if not _is_on_disk(first) and not _NOT_A_DATASET.search(first.partition("@")[0]):
-        return first.partition("@")[0]
-    path = Path(first.removeprefix("builtin:"))
-    while _GLOB.search(str(path)) and not path.exists():
-        path = path.parent
-    stem = (
-        path.resolve().name if path.is_dir() else re.sub(r"(?<=.)(\.\w+)?(\.gz)?$", "", path.name)
-    )
-    return re.sub(r"[@\\*?\[]", "_", printable(stem)).strip(" -") or "cases"
-
-
-def _is_on_disk(name: str) -> bool:
-    return os.path.exists(name)  # noqa: PTH110 (`Path.exists` raises on a name that is too long)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jevcal.columns import Bools, Coded, Floats, count
-from jevcal.models import price
+from jevcal.models import price_of
 from jevcal.policy.model import Policy
 
 if TYPE_CHECKING:
@@ -58,13 +58,25 @@ def cost_of(
     if not known.any():
         free = None if called.any() or not len(called) else 0.0
         return Cost(count(called), 0, None, free, free)
-    by_model = np.bincount(models.codes[known], tokens[known], len(models.values)).tolist()
-    prices = np.array([price(model, policy) for model in models.values], float)
-    usd = float(np.sum(prices * by_model, where=np.array(by_model) > 0)) / 1e6
-    total = round(sum(by_model))
+    paid = cases.numbers("usage.cost_usd")  # Replay records it where it knows the price.
+    usd, unpriced = float(paid[known & _is_amount(paid)].sum()), known & ~_is_amount(paid)
+    # Only Jev's answers are free. Other back ends write theirs, and are paid for that too.
+    writes = unpriced & cases.column("asked").where(
+        lambda how: isinstance(how, dict) and how.get("backend")
+    )
+    written = (
+        np.nan_to_num(cases.numbers("usage.output_tokens")) if writes.any() else np.zeros(len(paid))
+    )
+    for code in np.flatnonzero(np.bincount(models.codes[unpriced])).tolist():
+        rows = unpriced & (models.codes == code)
+        price = price_of(models.values[code], policy, writes=bool(writes[rows].any()))
+        usd += price.of(tokens[rows].sum(), written[rows].sum()) if price else np.nan
+    total = round(float(tokens[known].sum()))
     if np.isnan(usd) or (called & ~known & ~failed).any():
         return Cost(count(called), count(known), total, None, None)
-    return Cost(count(called), count(known), total, usd, usd / (decisions or len(called)))
+    return Cost(
+        count(called), count(known), total, float(usd), float(usd) / (decisions or len(called))
+    )
 
 
 def latency_of(cases: "Cases", called: Bools) -> Latency | None:

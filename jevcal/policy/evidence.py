@@ -79,13 +79,22 @@ def after_edit(old: Policy, new: Policy, *, only_tightens: bool) -> Policy:
     return with_evidence(new, kept | identity(new))
 
 
-def with_evidence(policy: Policy, evidence: Mapping[str, Any], model: str | None = None) -> Policy:
-    """Replace `[evidence]` and, if one is given, pin the model."""
+def pinned(policy: Policy, model: str | None, backend: str | None) -> Policy:
+    """Thresholds are for the model that answered, which only its own back end knows by that name."""
+
+    def change(document: Any) -> None:
+        if model != policy.model:
+            document["model"] = model
+        if (backend or "typesafe") != policy.backend:
+            document["backend"] = backend or "typesafe"
+
+    return policy.edited(change) if model else policy
+
+
+def with_evidence(policy: Policy, evidence: Mapping[str, Any]) -> Policy:
     import tomlkit  # Late, as the hook never edits a policy.
 
     document, table = policy.document(), tomlkit.table()
-    if model and model != policy.model:
-        document["model"] = model
     document.pop("evidence", None)
     table.comment("written by jevcal; it decides nothing")
     table.update({key: inline(value) for key, value in evidence.items()})

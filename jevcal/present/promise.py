@@ -48,12 +48,11 @@ def verdict(tuned: Tuning) -> list[str]:
 
 def recorded(tuned: Tuning) -> Policy:
     """The suggestion as the user's own file, with the model pinned and `[evidence]` written."""
-    policy, model = tuned.policy, tuned.basis.model
+    policy = evidence.pinned(tuned.policy, tuned.basis.model, tuned.backend)
     words = {"guarantee": tuned.guarantee, "reason": reason(tuned), "scope": scope(tuned)}
     if caution := alarm(tuned):
         words["caution"] = " ".join(caution)
-    tied_to = evidence.identity(policy) | {"model": model or policy.model or ""}
-    return evidence.with_evidence(policy, words | tuned.record() | tied_to, model)
+    return evidence.with_evidence(policy, words | tuned.record() | evidence.identity(policy))
 
 
 # The guarantee, or what is missing for one.

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from jevcal.measure.slices import TAGS, slice_rows
 from jevcal.measure.standing import Standing, standing_of
 from jevcal.policy import evidence
 from jevcal.policy.model import Policy, ThresholdValue
+from jevcal.policy.schema import Backend
 from jevcal.spelling import folded
 from jevcal.stats.bounds import Rate
 from jevcal.text import printable
@@ -134,6 +135,15 @@ class Tuning:
         """The labels of `basis` chose the thresholds, or were to."""
         by_hints = self.obstacle in ("ceiling", "nothing_to_tighten", "no_sample")
         return not (self.gain or self.by_ceiling or by_hints)
+
+    @property
+    def backend(self) -> str | None:
+        """Through which the tuned model answered. Cases that do not say went through the policy's."""
+        run = self.before
+        its_own = run.cases.column("asked").take(run.models.where(lambda m: m == self.basis.model))
+        stated = [(n, how.get("backend")) for how, n in its_own.tally() if isinstance(how, dict)]
+        named = max(stated, key=lambda each: each[0], default=(0, run.policy.backend))[1]
+        return named if named in get_args(Backend) else None
 
     @property
     def other_traffic(self) -> Traffic | None:

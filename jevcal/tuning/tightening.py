@@ -1,6 +1,6 @@
 """From today's gate to ever tighter ones, the most risk for each new prompt first.
 
-No label has a part in it. The gates nest, and differ from today's only by asking.
+No label has a part in it. The gates differ from today's only by asking.
 """
 
 from collections.abc import Sequence
@@ -51,7 +51,7 @@ class Tightening:
 
     @property
     def default_budget(self) -> float:
-        return _rounded_down(MULTIPLES[1] * self.stopped)
+        return _rounded_down(min(MULTIPLES[1] * self.stopped, 1))
 
     @property
     def budgets(self) -> list[float]:
@@ -62,12 +62,14 @@ class Tightening:
 
     def within(self, budget: float) -> dict[str, float]:
         """The thresholds of the tightest gate that stops at most this share of the log."""
-        gate = self._today
+        default = self.default_budget
+        # The default comes first, so that no change left over from a smaller budget is in its way.
+        gate = self._reach(self._today, default)
+        if budget < default:
+            return self.values(self._climb(self._today, budget, [], gate))
         for usual in self.budgets:
-            if usual <= budget:
-                if usual not in self._reached:
-                    self._reached[usual] = self._climb(gate, usual, self._steps)
-                gate = self._reached[usual]
+            if default < usual <= budget:
+                gate = self._reach(gate, usual)
         return self.values(gate if budget in self._reached else self._climb(gate, budget, []))
 
     def chain(self) -> Chain:
@@ -78,7 +80,14 @@ class Tightening:
     def values(self, gate: Positions) -> dict[str, float]:
         return values_at(self._ladders, gate)
 
-    def _climb(self, gate: Positions, budget: float, steps: list[int]) -> Positions:
+    def _reach(self, gate: Positions, budget: float) -> Positions:
+        if budget not in self._reached:
+            self._reached[budget] = self._climb(gate, budget, self._steps)
+        return self._reached[budget]
+
+    def _climb(
+        self, gate: Positions, budget: float, steps: list[int], end: Positions | None = None
+    ) -> Positions:
         region, prompts, risk = self._region, self._prompts, self._risk
         left = int(budget * self._total + 1e-9)
         while True:
@@ -88,6 +97,7 @@ class Tightening:
             offers = [(0.0, 0, 0)]
             for j, (cost, caught) in enumerate(self._sums(region.exits(gate), prompts, risk)):
                 worth = np.where(cost <= left, caught / (cost + _TOLL * self._total), 0)
+                worth = worth[: end[j] + 1] if end else worth
                 offers.append((worth.max(), j, int(worth.argmax())))
             best, j, position = max(offers)
             if not best:
