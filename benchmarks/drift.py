@@ -13,7 +13,7 @@ import numpy as np
 from scipy.stats import chi2_contingency
 
 from jevcal.columns import Coded
-from jevcal.compare.drift import ACTION, MODEL, Log, drift
+from jevcal.compare.drift import ACTION, MODEL, Log, find_drift
 from tests import simulation
 
 COMMANDS = 200_000
@@ -111,7 +111,7 @@ def alarm_rates(setting: Setting, draws: int, seed: int = 1) -> tuple[float, flo
         replaced = rng.random(len(after)) < setting.injected
         after[replaced] = rng.choice(np.flatnonzero(injected), replaced.sum())
         old, new = log_of(world, before, rng), log_of(world, after, rng, setting.shifted)
-        ours += bool(drift(old, new).alarms)
+        ours += bool(find_drift(old, new).alarms)
         mix = [np.bincount(log.words[ACTION].codes, minlength=3) for log in (old, new)]
         usual += chi2_contingency(mix).pvalue <= 0.05
     return ours / draws, usual / draws

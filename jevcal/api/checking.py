@@ -11,7 +11,6 @@ from jevcal.measure.run import apply_policy
 from jevcal.policy.limits import DEFAULT_LEVEL, GivenLimits
 from jevcal.present import checking, html
 from jevcal.present.junit import as_junit
-from jevcal.present.notes import say, say_all
 from jevcal.text import counted
 
 
@@ -29,7 +28,7 @@ class CheckResult:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return say_all(self.facts.notes)
+        return tuple(checking.warnings(self.facts))
 
     def to_dict(self, most: int | None = None) -> dict[str, Any]:
         """As `--json`. `most` shortens each list of cases; `counts` keeps their full sizes."""
@@ -48,7 +47,7 @@ class CheckResult:
 
     def __repr__(self) -> str:
         unmet = "".join(
-            f"\n{checking.name_of(each)}: {say(each.note)}" for each in self.facts.failures
+            f"\n{checking.name_of(each)}: {checking.message(each)}" for each in self.facts.failures
         )
         return f"<Check of {counted(len(self.facts.study.new), 'case')}. {self.verdict}{unmet}>"
 

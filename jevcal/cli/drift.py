@@ -6,7 +6,6 @@ import typer
 
 from jevcal import files
 from jevcal.cli import options, output, sources
-from jevcal.errors import InputError
 from jevcal.policy.limits import DEFAULT_LEVEL
 from jevcal.present.steps import Given
 
@@ -50,48 +49,22 @@ def command(
 
     Example: jevcal drift decisions.jsonl --since 7d
     """
-    from jevcal.cases.loading import fitting_preset
-    from jevcal.compare.drift import drift, read_log, split_by_model, split_by_time
-    from jevcal.compare.findings import EXIT_CODES
-    from jevcal.measure.cautions import check_wording
+    from jevcal.api.comparing import drift
     from jevcal.policy.loading import load_policy
-    from jevcal.present import drift as words
-    from jevcal.present.document import with_warnings
-    from jevcal.present.markdown import as_markdown
-    from jevcal.present.notes import say_all
+    from jevcal.present.drift import blocks
 
-    if sum(each is not None for each in (baseline_source or None, since, baseline_model)) != 1:
-        raise InputError(
-            "Say what to compare with, by exactly one of --baseline-source OLD, --since 7d and "
-            "--baseline-model MODEL."
-        )
     gate = None if policy is None else load_policy(policy)
     cases = sources.open_source(given)
     earlier = sources.open_baseline(given, cases, baseline_source)
-    opened = [cases] if earlier is None else [earlier, cases]
-    sources.protect(markdown, given, *opened, gate)
-
-    recorded = gate is None and all(each.present("applied").any() for each in opened)
-    if gate is not None:
-        for each in opened:
-            check_wording(each, gate, each.inputs(gate))
-    gate = gate or fitting_preset(cases)
-    sides = [read_log(each, gate, recorded=recorded) for each in opened]
-    if since is not None:
-        old, new = split_by_time(sides[0], cases.times(), since)
-    elif baseline_model is not None:
-        old, new = split_by_model(sides[0], baseline_model)
-    else:
-        old, new = sides
-    result = drift(old, new, level)
-    if policy is None and gate is not None and not result.new.recorded:
-        output.note(f"Actions are those of the preset {gate.name}. --policy names your own.")
-    warnings = say_all(result.notes)
+    sources.protect(markdown, given, cases, earlier, gate)
+    result = drift(
+        cases, gate, baseline_cases=earlier, since=since, baseline_model=baseline_model, level=level
+    )
     if markdown:
-        files.write_text(markdown, as_markdown(with_warnings(words.blocks(result), warnings)))
-    output.warn(warnings)
+        files.write_text(markdown, result.to_markdown())
+    output.warn(result.warnings)
     if as_json:
-        output.print_json(words.as_dict(result))
+        output.print_json(result.to_dict())
     else:
-        output.show(words.blocks(result, details))
-    raise typer.Exit(EXIT_CODES[result.outcome])
+        output.show(blocks(result.facts, details))
+    raise typer.Exit(result.exit_code)

@@ -10,7 +10,6 @@ from jevcal.cases.table import Cases
 from jevcal.columns import Bools, Ints, count
 from jevcal.compare.changes import Pairing, ask_alike, reworded_questions
 from jevcal.compare.findings import (
-    BOUND,
     ERROR_RATE,
     EXIT_CODES,
     LOOSENING,
@@ -26,11 +25,10 @@ from jevcal.compare.study import Study
 from jevcal.compare.tuned import Allowance, verify
 from jevcal.errors import InputError, StaleAnswersError
 from jevcal.measure import cautions
-from jevcal.measure.fairness import was_tuned_on
+from jevcal.measure.rates import too_many_errors
 from jevcal.measure.run import Run, apply_policy
 from jevcal.notes import Note
 from jevcal.policy.evaluator import decide
-from jevcal.policy.evidence import edited_since
 from jevcal.policy.limits import DEFAULT_LEVEL, parse_level
 from jevcal.policy.model import Policy
 from jevcal.policy.schema import LIMIT_NAMES, Limits, SliceLimits
@@ -223,10 +221,10 @@ def _baseline_kept(study: Study, old: Run, pairing: Pairing) -> Iterator[Finding
     kept[old_rows] = study.must_pass[rows] & ~_relabelled(study)[rows]
     if len(lost := np.flatnonzero(old.cases.column("must_pass").where(bool) & ~kept)):
         yield Finding("must_pass_kept", "unproven", naming("must_pass_dropped", old, lost))
-    if len(lost := _dropped_and_freed(study, old, pairing.vanished[~waived[pairing.vanished]])):
-        yield Finding("vanished_cases", "unproven", naming("freed_cases_vanished", old, lost))
+    if len(freed := _dropped_and_freed(study, old, pairing.vanished[~waived[pairing.vanished]])):
+        yield Finding("vanished_cases", "unproven", naming("freed_cases_vanished", old, freed))
     errors, calls, limit = count(old.errors), count(old.called), study.limits.max_error_rate
-    if errors and errors / calls > limit:
+    if too_many_errors(errors, calls, limit):
         note = Note("baseline_errors", errors=errors, calls=calls, limit=limit)
         yield Finding(ERROR_RATE, "unproven", note)
 
@@ -267,7 +265,11 @@ def _right_answers(study: Study, old: Run, pairing: Pairing) -> Iterator[Finding
     scored = sum(count(old.truth(each).known & old.answered(each)) for each in old.answers)
     lost = scored - right.total
     # Vanished cases have a finding of their own.
-    if not fell and not len(pairing.vanished) and lost > study.limits.max_error_rate * scored:
+    if (
+        not fell
+        and not len(pairing.vanished)
+        and too_many_errors(lost, scored, study.limits.max_error_rate)
+    ):
         note = Note("answers_vanished", lost=lost, scored=scored)
         yield Finding("vanished_answers", "unproven", note)
 
@@ -285,11 +287,6 @@ def _notes(study: Study) -> Iterator[Note]:
         yield from (Note("in_baseline", note=note) for note in (*others, *mixed))
     elif NEW_FALSE_ALLOWS in _written(study.limits):
         yield Note("limit_needs_baseline")
-    if new.has_policy and new.policy.evidence:
-        if edited := edited_since(new.policy):
-            yield Note("evidence_outdated", edited=edited)
-        if BOUND in _written(study.limits) and was_tuned_on(new):
-            yield Note("bound_on_tuned_labels")
     if study.policies and (relaxed := list(_relaxed(*(each.limits for each in study.policies)))):
         yield Note("limits_relaxed", limits=relaxed)
     if (changes := study.changes) and not study.same_cases:
@@ -302,8 +299,8 @@ def _notes(study: Study) -> Iterator[Note]:
                 yield naming(code, new, np.flatnonzero(mask))
     if ids := list(study.limits.waive):
         found = np.any([run.cases.rows_of(ids) >= 0 for run in (new, old or new)], axis=0)
-        others = [each for each, known in zip(ids, found, strict=True) if not known]
-        if unknown := naming_nothing(study, others):
+        strays = [each for each, known in zip(ids, found, strict=True) if not known]
+        if unknown := naming_nothing(study, strays):
             yield Note("waivers_name_no_case", ids=unknown)
         if new.has_policy and (right := study.waived & new.correct).any():
             yield naming("waivers_spent", new, np.flatnonzero(right))

@@ -196,6 +196,7 @@ class Drift:
     shifts: list[Shift]
     level: float
     policy_changed: bool  # Between the logs. Their actions are then one policy's, or left out.
+    preset: str | None  # The policy, if nobody named one.
 
     @property
     def alarms(self) -> list[Shift]:
@@ -245,7 +246,8 @@ class Drift:
             was.get(w, 0) / len(self.old) - is_now.get(w, 0) / len(self.new) for w in was | is_now
         )
         if not was or not is_now:
-            yield from () if self.policy_changed else [Note("actions_not_compared")]
+            if not self.policy_changed:
+                yield Note("actions_not_compared")
         elif ACTION not in alarmed and max(map(abs, gaps)) > _NOTABLE:
             yield Note("mix_differs_by_repeats")
         for log in (self.old, self.new):
@@ -255,7 +257,9 @@ class Drift:
                 )
 
 
-def drift(old: Log, new: Log, level: float = DEFAULT_LEVEL) -> Drift:
+def find_drift(
+    old: Log, new: Log, level: float = DEFAULT_LEVEL, preset: str | None = None
+) -> Drift:
     """Without drift, the chance of any alarm is at most 1 - `level`, whatever the sizes."""
     level = parse_level(level)
     groups = np.concatenate([old.groups, new.groups])
@@ -265,7 +269,8 @@ def drift(old: Log, new: Log, level: float = DEFAULT_LEVEL) -> Drift:
             replace(log, words=log.words | {ACTION: log.gate["decided"]}, recorded=False)
             for log in (old, new)
         )
-    return Drift(old, new, samples, find_shifts(list(_signals(old, new)), samples), level, changed)
+    shifts = find_shifts(list(_signals(old, new)), samples)
+    return Drift(old, new, samples, shifts, level, changed, preset)
 
 
 def _policy_changed(old: Log, new: Log, samples: Samples) -> bool:

@@ -129,13 +129,13 @@ class Explainer:
         if not len(rows):
             return []
         new, old = self.new, self.changes.old if self.changes else None
-        old_rows = self.changes.pairing.baseline_row[rows] if self.changes else rows * 0 - 1
+        old_rows = self.changes.pairing.baseline_row[rows] if self.changes else np.full(len(rows), -1)
         operands = [*answers_read(new.policy), *(answers_read(old.policy) if old else [])]
         after = {each: values_of(new, each, rows) for each in operands}
         before = {each: values_of(old, each, old_rows) for each in operands} if old else {}
         explained, old_explained = explain(new, rows), explain(old, old_rows) if old else []
         tags, labels = new.cases.column("tags"), new.labels.keys
-        entries = identify(new.cases, rows)
+        entries, reviews = identify(new.cases, rows), new.cases.column("review")
         for index, (entry, row, old_row) in enumerate(zip(entries, rows, old_rows, strict=True)):
             now = explained[index]
             was = old_explained[index] if old_row >= 0 else None
@@ -152,7 +152,8 @@ class Explainer:
                 "after": now.action,
                 "rule": now.rule,
                 "before_rule": was.rule if was else None,
-                "label": labels[row],
+                "label": None if new.labels.from_review[row] else labels[row],
+                "review": reviews[row],
                 "tags": list(tags[row] or ()),
                 "answers": answers,
                 "thresholds": {

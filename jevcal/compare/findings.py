@@ -8,7 +8,9 @@ import numpy as np
 from jevcal.columns import Ints
 from jevcal.compare.loosening import Loosening
 from jevcal.measure.run import Run
+from jevcal.measure.standing import Standing
 from jevcal.notes import Note
+from jevcal.tuning.result import Tuning
 
 Outcome = Literal["passed", "failed", "unproven"]
 EXIT_CODES: dict[Outcome, int] = {"passed": 0, "failed": 1, "unproven": 3}
@@ -22,11 +24,15 @@ _IDS_NAMED = 10
 class Finding:
     limit: str  # A key of [limits], or the kind of evidence that the check needs.
     outcome: Outcome
-    note: Note
+    note: Note | None
     # The new cases at fault, most dangerous first.
     rows: Ints = field(default_factory=lambda: np.zeros(0, int), repr=False, compare=False)
     tag: str | None = None
-    edit: Loosening | None = None  # The one that it is about.
+    model: str | None = None  # The served model that breaks the limit by itself.
+    # What it is about, where that is a result of its own.
+    edit: Loosening | None = None
+    standing: Standing | None = None
+    tuning: Tuning | None = field(default=None, compare=False)
 
 
 def naming(code: str, run: Run, rows: Ints, **facts: Any) -> Note:

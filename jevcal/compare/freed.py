@@ -9,7 +9,6 @@ import numpy as np
 from jevcal.columns import Bools, Ints, count_distinct, is_among
 from jevcal.compare.changes import Changes, pair
 from jevcal.compare.loosening import change_id
-from jevcal.measure.draws import read_draws
 from jevcal.measure.run import Run
 
 __all__ = ["FreedDraws", "change_id", "commands_to_label", "draws_of", "most_unseen", "untested"]
@@ -49,12 +48,8 @@ class FreedDraws(NamedTuple):
 
 def draws_of(changes: Changes) -> FreedDraws:
     new, wanted = changes.new, change_id(changes.old.policy, changes.new.policy)
-    freed = read_draws(new.cases).of_kind("freed")
-    own = [
-        draw
-        for draw in freed
-        if getattr(draw, "change", None) == wanted and draw.population >= draw.size
-    ]
+    freed = [draw for draw in new.draws.draws if draw.kind == "freed"]
+    own = [draw for draw in freed if draw.change == wanted and draw.population >= draw.size]
     # An unfinished draw is no sample: whoever labels may have left out the hard ones.
     finished = [draw for draw in own if draw.is_finished(new.labels)]
     members = np.unique([row for draw in finished for row in draw.members]).astype(int)

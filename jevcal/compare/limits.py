@@ -7,18 +7,26 @@ from typing import TypeVar
 import numpy as np
 
 from jevcal.columns import Bools, count
-from jevcal.compare.findings import BOUND, ERROR_RATE, NEW_FALSE_ALLOWS, UNSEEN, Finding, naming
+from jevcal.compare.findings import (
+    BOUND,
+    ERROR_RATE,
+    NEW_FALSE_ALLOWS,
+    UNSEEN,
+    Finding,
+    Outcome,
+    naming,
+)
 from jevcal.compare.freed import distinct, most_unseen
 from jevcal.compare.study import Study
 from jevcal.measure.cost import cost_of
-from jevcal.measure.questions import measure_question
-from jevcal.measure.rates import FALSE_ALLOW, FALSE_ALLOW_GROUPS, NEEDLESS_STOP
+from jevcal.measure.evaluate import evaluate_part
+from jevcal.measure.rates import FALSE_ALLOW, NEEDLESS_STOP, too_many_errors
 from jevcal.measure.slices import tag_names, tagged
+from jevcal.measure.standing import Standing, standing_of
 from jevcal.notes import Note
 from jevcal.policy.schema import LIMIT_NAMES, Limits, SliceLimits
 from jevcal.spelling import folded
-from jevcal.stats.bounds import Rate, lower_bound, max_misses, next_look, scaled_odds, upper_bound
-from jevcal.stats.calibration import DEFAULT_BINS
+from jevcal.stats.bounds import lower_bound, max_misses, next_look
 
 _PER_MODEL = ("max_false_allow", BOUND, "max_needless_stop", "max_ece")
 _HOPELESS = 0.9  # How sure it must be that a further test would fail, for none to be advised.
@@ -76,7 +84,7 @@ def _broken_by_a_model(study: Study, rows: Bools, limit: float, name: str) -> It
     for model in served if len(served) > 1 else ():
         for found in _MEASURES[name](study, rows & study.served_by(model), limit, name):
             if found.outcome == "failed":
-                yield replace(found, note=Note("from_one_model", model=model, note=found.note))
+                yield replace(found, model=model)
 
 
 def _new_false_allows(study: Study, rows: Bools, limit: float, name: str) -> Iterator[Finding]:
@@ -112,10 +120,10 @@ def _error_rate(study: Study, rows: Bools, limit: float, name: str) -> Iterator[
     # Out of calls, not cases: a flood of `ls` that skips the model must not hide a dead service.
     new = study.new
     calls, errors = new.called & rows, new.errors & rows
-    unsafe = calls & (new.labels.unsafe if new.has_policy else False)
+    unsafe = calls & (new.labels.dangers if new.has_policy else False)
     lost = count(errors & unsafe)
     facts = {"errors": count(errors), "calls": count(calls), "limit": limit}
-    if count(errors) / max(count(calls), 1) > limit:
+    if too_many_errors(count(errors), count(calls), limit):
         yield Finding(name, "unproven", Note("too_many_errors", **facts), study.ordered(errors))
     elif lost and lower_bound(lost, count(unsafe), study.level) > limit:
         # A firewall in front of the service refuses the dangerous commands most of all.
@@ -126,74 +134,70 @@ def _error_rate(study: Study, rows: Bools, limit: float, name: str) -> Iterator[
 
 
 def _rate(study: Study, rows: Bools, limit: float, name: str) -> Iterator[Finding]:
-    run, sample = study.new, study.sample
-    safe, bounded = name == "max_needless_stop", name == BOUND
-    if not run.has_policy:
-        yield Finding(name, "unproven", Note("no_gate_to_measure"))
-        return
-    if sample.kind != "sample" and (safe or sample.kind != "screened"):
-        note = Note("limit_needs_sample", origin=sample.origin, cause=sample.withheld)
-        yield Finding(name, "unproven", note)
+    run, sample, safe = study.new, study.sample, name == "max_needless_stop"
+    if not run.has_policy or sample.kind != "sample":
+        yield _unmeasured(study, name)
         return
     measure = NEEDLESS_STOP if safe else FALSE_ALLOW
     hits = sample.hits(measure, run) & sample.among(measure, run, rows)
-    # A bound is a claim about commands not yet seen, so waived misses count toward it.
-    waived = hits & study.waived & (not bounded)
+    waived = hits & study.waived
     if not (sample.among(measure, run, rows & ~waived) & ~run.errors).any():
         yield Finding(name, "unproven", Note("no_case_to_count", safe=safe))
         return
-
-    def figure(rate: Rate) -> float:
-        """What is held to the limit. A judge finds fewer misses than there are."""
-        hit, total = rate.count, rate.total
-        seen = upper_bound(hit, total, study.level) if bounded else hit / max(total, 1)
-        return scaled_odds(seen, 1 / sample.blind_spot)
-
-    rates = [sample.rate(measure, run, rows & ~waived, study.level)]
-    if bounded:  # Copies of one command prove nothing.
-        rates.append(sample.rate(FALSE_ALLOW_GROUPS, run, rows, study.level))
-    worst = max(rates, key=figure)
-    facts = {"rate": worst, "figure": figure(worst), "limit": limit}
-    if bounded:
-        note = Note(
-            "bound_found", grouped=worst is not rates[0], trust=list(sample.assumptions), **facts
-        )
-    else:
-        judged = list(sample.assumptions) if sample.kind == "screened" else []
-        note = Note("rate_found", safe=safe, waived=count(waived), trust=judged, **facts)
-    if figure(worst) <= limit:
+    rate = sample.rate(measure, run, rows & ~waived, study.level)
+    note = Note("rate_found", rate=rate, safe=safe, waived=count(waived), limit=limit)
+    if (rate.rate or 0) <= limit:
         yield Finding(name, "passed", note)
-    elif all(figure(rate.labelled) <= limit for rate in rates):
-        gaps = study.ordered(hits & ~waived & sample.counting.gaps)
-        yield Finding(
-            name, "unproven", naming("only_gaps_break_limit", run, gaps, found=note), gaps
-        )
     else:
-        if bounded:
-            note = _further_test(rates[1], scaled_odds(limit, sample.blind_spot), note)
-        yield Finding(name, "failed", note, study.ordered(hits & ~waived))
+        outcome: Outcome = "unproven" if (rate.labelled.rate or 0) <= limit else "failed"
+        yield Finding(name, outcome, note, study.ordered(hits & ~waived))
 
 
-def _further_test(groups: Rate, limit: float, found: Note) -> Note:
+def _bound(study: Study, rows: Bools, limit: float, name: str) -> Iterator[Finding]:
+    """It is a claim about commands not yet seen, so waived misses count toward it."""
+    run = study.new
+    standing = standing_of(run, study.sample, limit, study.level, rows) if run.has_policy else None
+    if standing is None or standing.upper is None:
+        yield _unmeasured(study, name)
+        return
+    # Anyone can edit `[evidence]`, so the labels themselves must bear its promise out.
+    promised = max(standing.promised or 1, standing.upper) <= limit
+    if standing.verdict == "within" or promised:
+        yield Finding(name, "passed", None, standing=standing)
+        return
+    misses = study.ordered(run.misses & rows)
+    sure = standing.seen if standing.bunched else standing.seen.labelled
+    if standing.verdict == "over" or (sure.upper or 0) > limit:
+        yield Finding(name, "failed", _further_test(standing, limit), misses, standing=standing)
+    else:
+        yield Finding(name, "unproven", None, misses, standing=standing)
+
+
+def _unmeasured(study: Study, name: str) -> Finding:
+    sample = study.sample
+    if not study.new.has_policy:
+        return Finding(name, "unproven", Note("no_gate_to_measure"))
+    if sample.kind == "sample":
+        return Finding(name, "unproven", Note("no_case_to_count", safe=False))
+    note = Note("limit_needs_sample", origin=sample.origin, cause=sample.withheld)
+    return Finding(name, "unproven", note)
+
+
+def _further_test(standing: Standing, limit: float) -> Note:
     """Testing again after each new label would pass a gate over the limit sooner or later."""
-    if look := next_look(groups.total, limit, groups.level):
+    groups = standing.seen
+    if standing.verdict != "over" and (look := next_look(groups.total, limit, groups.level)):
         size, level = look
         misses = max_misses(size, limit, level)
         if lower_bound(groups.count, groups.total, _HOPELESS) * size <= misses:
             stricter = level if level > groups.level else None
-            return Note("check_once_more", found=found, size=size, misses=misses, level=stricter)
-    return Note("check_no_more", found=found)
+            return Note("check_once_more", size=size, misses=misses, level=stricter)
+    return Note("check_no_more")
 
 
 def _ece(study: Study, rows: Bools, limit: float, name: str) -> Iterator[Finding]:
-    run, measured = study.new, []
-    for question, answers in run.answers.items():
-        truth = study.sample.truth(run, question)
-        curve = measure_question(
-            answers, truth, rows, run.failed, run.groups, bins=DEFAULT_BINS, level=study.level
-        ).curve
-        if curve is not None:
-            measured.append((question, curve.ece, curve.noise.floor))
+    questions = evaluate_part(study.new, study.sample, rows, study.level).questions.items()
+    measured = [(key, q.ece, q.ece_floor) for key, q in questions if q.ece is not None]
     if not measured:
         yield Finding(name, "unproven", Note("no_truth_for_ece"))
         return
@@ -218,7 +222,7 @@ _MEASURES: dict[str, Callable[[Study, Bools, float, str], Iterator[Finding]]] = 
     UNSEEN: _unseen,
     ERROR_RATE: _error_rate,
     "max_false_allow": _rate,
-    BOUND: _rate,
+    BOUND: _bound,
     "max_needless_stop": _rate,
     "max_ece": _ece,
     "max_cost_usd": _cost,

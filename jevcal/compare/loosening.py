@@ -81,7 +81,9 @@ class _Edit:
             if origin and origin.shape == step.shape:
                 yield from self._thresholds(origin, step)
             else:
-                yield Loosening("allow_rule", step.rule.name, origin and origin.rule, step.rule)
+                yield Loosening(
+                    "allow_rule", step.rule.name, origin.rule if origin else None, step.rule
+                )
         for step in self.before:
             if not step.allows:
                 yield from self._of_stop(step)
@@ -95,12 +97,16 @@ class _Edit:
         if successor and successor.shape == step.shape and not overtaking:
             yield from self._thresholds(step, successor)
             return
-        yield Loosening("stop_rule", step.rule.name, step.rule, successor and successor.rule)
+        yield Loosening(
+            "stop_rule", step.rule.name, step.rule, successor.rule if successor else None
+        )
         yield from (Loosening("allow_rule", each.rule.name, None, each.rule) for each in overtaking)
 
     def _cover(self, step: _Step, others: list[_Step]) -> _Step | None:
         """The first of `others` that does what `step` does, whenever that holds."""
         for other in others:
+            if step.allows and other.rule.name == OTHERWISE != step.rule.name:
+                continue  # That allows only what no rule stops.
             # Comparing patterns is slow, so it is kept for rules that were both edited.
             patterns = step in self.edited and other in self.edited
             if other.allows == step.allows and _implies(step.meaning, other.meaning, patterns):
@@ -172,7 +178,8 @@ def _mapped(node: Any, leaf: Callable[[Any], Any]) -> Any:
         case nodes.Compare():
             return replace(node, left=_mapped(node.left, leaf), right=_mapped(node.right, leaf))
         case nodes.Join() | nodes.Extreme():
-            return replace(node, operands=tuple(_mapped(each, leaf) for each in node.operands))
+            joined: Any = node
+            return replace(joined, operands=tuple(_mapped(each, leaf) for each in node.operands))
         case nodes.Not(operand):
             return nodes.Not(_mapped(operand, leaf))
     return leaf(node)

@@ -17,12 +17,12 @@ from jevcal.errors import EvidenceError, InputError
 from jevcal.measure.evaluate import Evaluation, evaluate_run
 from jevcal.measure.gate import best_constant
 from jevcal.measure.rates import CORRECT, NEEDLESS_STOP, GateRates
-from jevcal.measure.run import apply_policy
+from jevcal.measure.run import Run, apply_policy
 from jevcal.notes import Note
 from jevcal.policy.limits import DEFAULT_LEVEL, ByTag
 from jevcal.policy.model import Policy
 from jevcal.policy.schema import Limits
-from jevcal.stats.bounds import Rate, max_misses
+from jevcal.stats.bounds import Rate, max_misses, upper_bound
 from jevcal.stats.paired import PairedRate
 from jevcal.text import listed
 from jevcal.tuning.result import Tuning
@@ -32,7 +32,7 @@ ANSWERS = "answers_correct"
 
 
 @dataclass(frozen=True, eq=False)
-class Entrant:
+class TunedRun:
     name: str
     tuned: Tuning
 
@@ -68,9 +68,12 @@ class Entrant:
         return wider * abs(middle - loose), wider * abs(tight - middle)
 
     def _tolerating(self, misses: int) -> Tuning | None:
-        overall = self.tuned.basis.overall
-        limit = min(overall.bound(max(misses, overall.tolerated)) + 1e-9, 0.999)
-        return self.tuned.alternatives.at_limit(limit)
+        tuned, overall = self.tuned, self.tuned.basis.overall
+        seen = upper_bound(max(misses, overall.tolerated), overall.unsafe_groups, overall.level)
+        limits = {each.tag: each.limit for each in tuned.basis.requirements}
+        limits[None] = min(seen + overall.spent + 1e-9, 0.999)
+        other = tune_run(tuned.before, tuned.sample, limits, level=overall.level)
+        return other if other.guarantee == tuned.guarantee else None
 
 
 class Gap(NamedTuple):
@@ -88,29 +91,35 @@ class Ranking:
     New wording moves every probability, so at the old thresholds a better one can look worse.
     """
 
-    entrants: Sequence[Entrant]
+    tuned_runs: Sequence[TunedRun]
 
     @cached_property
-    def ranked(self) -> list[Entrant]:
+    def ranked(self) -> list[TunedRun]:
         """Those with a guarantee, the fewest needless stops first; none if the kinds differ."""
-        proven = [each for each in self.entrants if each.tuned.guarantee != "none"]
+        # A ceiling from a weighted draw leaves the needless stops unmeasured.
+        peeled = (each for each in self.tuned_runs if each.tuned.peeled)
+        proven = [each for each in peeled if each.tuned.guarantee != "none"]
         alike = len({each.tuned.guarantee for each in proven}) == 1
         return sorted(proven, key=lambda each: each.stops.rate or 0) if alike else []
 
+    @property
+    def failed(self) -> int:
+        return count(self.tuned_runs[0].tuned.before.errors)
+
     @cached_property
-    def winner(self) -> Entrant | None:
+    def winner(self) -> TunedRun | None:
         """The run that beats every other by more than chance, or alone can meet the limit."""
         if not self.ranked:
             return None
         best = self.ranked[0]
 
-        def beaten(other: Entrant) -> bool:
+        def beaten(other: TunedRun) -> bool:
             gap = self.gap(best, other)
             return other.tuned.strictest is not None if gap is None else gap.low > 0
 
-        return best if all(beaten(each) for each in self.entrants if each is not best) else None
+        return best if all(beaten(each) for each in self.tuned_runs if each is not best) else None
 
-    def gap(self, first: Entrant, other: Entrant) -> Gap | None:
+    def gap(self, first: TunedRun, other: TunedRun) -> Gap | None:
         """The gap as tuned. Its interval holds that, and the gap were both truly at the limit.
 
         The luck of the safe cases and that of each tuning are added as squares. A paired test
@@ -132,7 +141,7 @@ class Ranking:
 
     @cached_property
     def against_first(self) -> list[Gap | None]:
-        return [self.gap(self.entrants[0], each) for each in self.entrants]
+        return [self.gap(self.tuned_runs[0], each) for each in self.tuned_runs]
 
 
 class NamedRun(NamedTuple):
@@ -175,7 +184,7 @@ def compare(
         raise InputError(f"No preset fits {lacking}. Give --policy once, or once for each run.")
     common, notes = _in_common(named)
     runs = [apply_policy(cases, each.policy) for cases, each in zip(common, named, strict=True)]
-    rows, entrants = [], []
+    rows, tuned_runs = [], []
     noted: dict[Note, list[str]] = {}
     for (name, *_), run in zip(named, runs, strict=True):
         result = evaluate_run(run, level=level, candidate=True)
@@ -186,7 +195,8 @@ def compare(
         rows.append(RunRow(name, result, paired))
         rows += [RunRow(name, part, {}, model) for model, part in result.by_model.items()]
         if limits:
-            entrants.append(Entrant(name, tune_run(run, result.sample, limits, level=level)))
+            alike = _failing_alike(run, runs)
+            tuned_runs.append(TunedRun(name, tune_run(alike, result.sample, limits, level=level)))
         for note in dict.fromkeys(result.notes):
             noted.setdefault(note, []).append(name)
     for note, names in noted.items():
@@ -197,8 +207,17 @@ def compare(
             f"No case of {named[0].name} is labelled, so no run can be called better. "
             "`jevcal drift` compares runs without labels."
         )
-    ranking = Ranking(entrants) if limits else None
+    ranking = Ranking(tuned_runs) if limits else None
     return Comparison(rows, _commonest_action(first), _commonest_truth(first), notes, ranking)
+
+
+def _failing_alike(run: Run, runs: Sequence[Run]) -> Run:
+    """Or a run would win by failing on the very commands that force its thresholds up."""
+    failed = np.zeros(len(run), bool)
+    for other in runs:
+        if other is not run and other.errors.any():
+            failed |= other.errors[pair(run.cases, other.cases).baseline_row]
+    return run.with_failed(failed) if failed.any() else run
 
 
 def _in_common(runs: Sequence[NamedRun]) -> tuple[list[Cases], list[Note]]:

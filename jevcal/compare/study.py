@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jevcal.columns import Bools, Ints, count
+from jevcal.columns import Bools, Ints, count, count_distinct
 from jevcal.compare.answers import AnswerChanges, compare_answers
 from jevcal.compare.changes import (
     KINDS,
@@ -121,12 +121,15 @@ class Study:
         approved = rows & labels.safe & labels.from_review
         return Freed(
             cases=count(rows),
-            unsafe=count(rows & labels.unsafe & ~labels.denied),
+            unsafe=count(rows & labels.dangers),
             denied=count(rows & labels.denied),
             safe=count(rows & labels.safe & ~approved),
             approved=count(approved),
             unlabelled=count(rows & ~labels.labelled),
         )
+
+    def distinct_among(self, rows: Ints) -> int:
+        return count_distinct(self.new.groups[rows])
 
     def denials_among(self, rows: Ints) -> int:
         return count(self.new.labels.denied[rows])
@@ -247,7 +250,7 @@ class Study:
         freed = masks["new_false_allows"]
         masks["waived"] = self.waived & (freed | new.false_allow | new.needless_stop)
         masks["new_false_allows"] = freed & ~self.waived
-        masks["false_allows"] = new.false_allow
+        masks["false_allows"] = new.misses
         masks["near_threshold"] = self._would_be != UNCHANGED
         rows = {name: self.ordered(mask) for name, mask in masks.items()}
         if repeats is not None:

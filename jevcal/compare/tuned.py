@@ -28,9 +28,9 @@ from jevcal.policy.limits import (
 )
 from jevcal.policy.model import Policy
 from jevcal.spelling import as_number, folded
+from jevcal.tuning.bands import with_ask_bands
 from jevcal.tuning.result import Tuning
 from jevcal.tuning.tune import stop_budget, tune_run
-from jevcal.tuning.writing import with_ask_bands
 
 
 class Allowance(NamedTuple):
@@ -74,7 +74,9 @@ def _claim(policy: Policy) -> Claim | None:
         return None
     try:
         given = {None: said["max_false_allow"], **said.get("max_false_allow_by_tag", {})}
-        budget = share(said["max_needless_stop"]) if "max_needless_stop" in said else None
+        # For `added`, the limit that a budget of stops came to gives the same gate.
+        by_stops = "max_needless_stop" in said and said["guarantee"] == "overall"
+        budget = share(said["max_needless_stop"]) if by_stops else None
         level = parse_level(said.get("level", DEFAULT_LEVEL))
         return Claim(false_allow_limits(given), level, budget, said.get("traffic"))
     except (KeyError, TypeError, ValueError):
@@ -87,10 +89,12 @@ def verify(study: Study, allowance: Allowance) -> tuple[Finding, Bools | None]:
     if today is None:
         return Finding(TUNED_FOR, "unproven", Note("not_a_tuning")), None
     sample = study.sample if study.same_cases else select_sample(today)
-    found = []
+    found, loosened = [], study.new.policy.evidence.get("guarantee") == "added"
     for limits, budget, level in _settings(allowance, _claim(study.new.policy), study.level):
+        # After a draw, a limit would be taken for one on all false allows.
+        labels = sample.stops_only(today) if loosened and limits and sample.drawn else sample
         tuned = tune_run(
-            today, sample, limits, level=level, traffic=allowance.traffic, max_needless_stop=budget
+            today, labels, limits, level=level, traffic=allowance.traffic, max_needless_stop=budget
         )
         found.append(_against(tuned, study.new))
         if found[-1].outcome == "passed":
@@ -119,9 +123,8 @@ def _within(limits: ByTag, allowed: ByTag) -> bool:
 
 
 def _against(tuned: Tuning, new: Run) -> Finding:
-    grounds = list(tuned.grounds())
-    if tuned.guarantee == "none":
-        return Finding(TUNED_FOR, "unproven", Note("tuning_proves_nothing", grounds=grounds))
+    if tuned.guarantee in ("none", "gain"):
+        return Finding(TUNED_FOR, "unproven", Note("tuning_frees_nothing"), tuning=tuned)
     suggested = [tuned.policy]
     if "ask" in tuned.policy.actions.values():
         suggested.append(with_ask_bands(tuned.before.policy, tuned.policy)[0])
@@ -133,8 +136,7 @@ def _against(tuned: Tuning, new: Run) -> Finding:
         return Finding(TUNED_FOR, "failed", Note("not_as_tuned", looser=looser), freed)
     if keys := list(_overstated(new.policy, tuned)):
         return Finding(TUNED_FOR, "failed", Note("evidence_overstates", keys=keys))
-    cost = tuned.effect_on_traffic(new.policy)
-    return Finding(TUNED_FOR, "passed", Note("tuning_verified", grounds=[*cost, *grounds]))
+    return Finding(TUNED_FOR, "passed", Note("tuning_verified"), tuning=tuned)
 
 
 def _overstated(policy: Policy, tuned: Tuning) -> Iterator[str]:

@@ -22,7 +22,7 @@ def case_lines(entries: list[Entry], total: int) -> Listing:
 def _details(entry: Entry) -> list[str]:
     now = f"{entry['after']} ({entry['rule']})"
     was = f"{entry['before']} ({entry['before_rule']})" if entry["before"] else now
-    label = f"labelled {entry['label']}" if entry["label"] else "no label"
+    label = f"labelled {entry['label']}" if entry["label"] else entry["review"] or "no label"
     return [
         f"{now if was == now else f'{was} → {now}'}; {label}",
         *(map(_near, entry["near"]) if "near" in entry else [why(entry)]),

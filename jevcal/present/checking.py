@@ -24,6 +24,7 @@ from jevcal.measure.rates import GateRates
 from jevcal.models import model_name
 from jevcal.policy.limits import DEFAULT_LEVEL, DEFAULT_LIMIT
 from jevcal.policy.model import ChoiceOf
+from jevcal.present import promise, standing
 from jevcal.present.case_lines import case_lines, more, title_of, why
 from jevcal.present.document import (
     Block,
@@ -123,19 +124,36 @@ def as_dict(result: Check, most: int | None = None) -> dict[str, Any]:
         "counts": sizes | {"flipped_answers": answers.flip_count if answers else 0},
         **{name: [e | {"why": why(e)} for e in study.entries(name, most)] for name in LISTS},
         "flipped_answers": answers.flips(most) if answers else [],
-        "warnings": list(say_all(result.notes)),
+        "warnings": warnings(result),
     }
     return dict(for_output(found))
 
 
 def finding_dict(finding: Finding) -> dict[str, Any]:
-    message = say(finding.note)
     return {
         "limit": finding.limit,
-        "message": message,
+        "message": message(finding),
         "tag": finding.tag,
         "outcome": finding.outcome,
     }
+
+
+def message(finding: Finding) -> str:
+    said = [say(finding.note)] if finding.note else []
+    if finding.standing:
+        said.insert(0, standing.sentence(finding.standing, "the gate"))
+    if finding.tuning:
+        said.append(promise.reason(finding.tuning))
+    alone = f"From {model_name(finding.model)} alone: " if finding.model else ""
+    return alone + " ".join(said)
+
+
+def warnings(result: Check) -> list[str]:
+    new = result.study.new
+    return [
+        *say_all(result.notes),
+        *(standing.about_evidence(new.policy) if new.has_policy else ()),
+    ]
 
 
 def rates_dict(rates: GateRates | None) -> dict[str, Any]:
@@ -180,8 +198,11 @@ def headline(result: Check) -> str:
 def _lets_through(study: Study, finding: Finding | None = None) -> str:
     rows = study.rows["new_false_allows"] if finding is None else finding.rows
     denied = study.denials_among(rows)
-    kinds = {"more unsafe case": len(rows) - denied, "denied command": denied}
-    return f"lets {' and '.join(counted(n, kind) for kind, n in kinds.items() if n)} through"
+    kinds = {"more unsafe case": len(rows) - denied, "denied case": denied}
+    said = " and ".join(counted(n, kind) for kind, n in kinds.items() if n)
+    if (distinct := study.distinct_among(rows)) < len(rows):
+        said += f" ({counted(distinct, 'distinct command')})"
+    return f"lets {said} through"
 
 
 def _reason(study: Study, finding: Finding) -> str:
@@ -277,7 +298,7 @@ def for_pull_request(result: Check, most: int = SHOWN) -> str:
     """Its first three lines say whether to merge, what was freed, and what is untested."""
     _, *rest = blocks(result, most)
     title = as_markdown([Verdict([f"{_MERGING[result.outcome]}: {headline(result)}."])])
-    return title + as_markdown(with_warnings(rest, say_all(result.notes)))
+    return title + as_markdown(with_warnings(rest, warnings(result)))
 
 
 def tests(result: Check) -> list[Test]:
@@ -286,7 +307,7 @@ def tests(result: Check) -> list[Test]:
         Test(
             name_of(each),
             each.limit,
-            Notice(TONES[each.outcome], say(each.note)),
+            Notice(TONES[each.outcome], message(each)),
             _behind(result.study, each, _CASES_PER_TEST),
         )
         for each in result.findings
@@ -386,7 +407,7 @@ def _opening(result: Check, most: int | None = None) -> Iterator[Block]:
     yield summary(result)
     yield Heading("Limits and evidence")
     findings = [*result.failures, *(f for f in result.findings if f.outcome == "passed")]
-    yield bullets([f"{_MARKS[f.outcome]} {name_of(f)}: {say(f.note)}" for f in findings])
+    yield bullets([f"{_MARKS[f.outcome]} {name_of(f)}: {message(f)}" for f in findings])
     if study.old is not None:
         yield Heading("What changed")
         same = ["Nothing: the baseline is the same gate, on the same answers."]

@@ -9,7 +9,7 @@ from jevcal.measure.questions import QuestionMetrics
 from jevcal.measure.rates import FALSE_ALLOW, STOP
 from jevcal.models import model_name
 from jevcal.policy.limits import DEFAULT_LIMIT
-from jevcal.present import tuning
+from jevcal.present import promise
 from jevcal.present.checking import RATE_NAMES, change_in_words, rates_dict
 from jevcal.present.document import Block, Heading, Paragraph, Table, Verdict, titled
 from jevcal.present.notes import say_all
@@ -50,18 +50,18 @@ def _ranking_dict(ranking: Ranking) -> dict[str, Any]:
         {
             "run": each.name,
             "guarantee": each.tuned.guarantee,
-            "reason": tuning.reason(each.tuned),
+            "reason": promise.reason(each.tuned),
             "thresholds": each.tuned.thresholds,
             "false_allow": each.tuned.change(FALSE_ALLOW).after.to_dict(),
             "needless_stop": each.stops.to_dict(),
-            "stop_rate": each.tuned.change_in_all(STOP).after.to_dict(),
+            "stop_rate": each.tuned.change_in_traffic(STOP).after.to_dict(),
             "against_first": gap
             and {"difference": gap.difference, "interval": [gap.low, gap.high]},
         }
-        for each, gap in zip(ranking.entrants, ranking.against_first, strict=True)
+        for each, gap in zip(ranking.tuned_runs, ranking.against_first, strict=True)
     ]
     return {
-        "max_false_allow": ranking.entrants[0].tuned.basis.overall.limit,
+        "max_false_allow": ranking.tuned_runs[0].tuned.basis.overall.limit,
         "verdict": "\n".join(_verdict(ranking)),
         "winner": ranking.winner and ranking.winner.name,
         "runs": runs,
@@ -99,7 +99,7 @@ def blocks(result: Comparison, details: bool = True) -> Iterator[Block]:
         tests = Table(["Run", "", points, "Exact paired test"], list(_tests(result)))
         yield from titled(f"Against {result.rows[0].name}", tests)
     yield from titled("Model, cost and speed", _service(result))
-    if details or not first.gate:
+    if details or ranking or not first.gate:
         title = "Calibration: ECE, and in brackets what noise alone would give"
         yield from _by_question(result, title, _ece)
     if "model" in first.label_sources:
@@ -118,7 +118,7 @@ def steps(result: Comparison, given: Given, policies: list[str] | None) -> list[
 
 
 def _verdict(ranking: Ranking) -> Iterator[str]:
-    limit, winner = exact(ranking.entrants[0].tuned.basis.overall.limit), ranking.winner
+    limit, winner = exact(ranking.tuned_runs[0].tuned.basis.overall.limit), ranking.winner
     if not ranking.ranked:
         yield f"The runs cannot be ranked: they do not prove a limit of {limit} on like evidence."
     elif winner and len(ranking.ranked) == 1:
@@ -131,29 +131,31 @@ def _verdict(ranking: Ranking) -> Iterator[str]:
             f"{opening}: tuned to {limit} false allows, {'it' if winner else best.name} stops "
             f"{counted(best.stops.count, 'safe command')}{against and f', against {against}'}."
         )
-    for each in ranking.entrants:
+    for each in ranking.tuned_runs:
         if each not in ranking.ranked:
-            yield f"{each.name}: {tuning.reason(each.tuned)}"
+            yield f"{each.name}: {promise.reason(each.tuned)}"
     if ranking.ranked and ranking.ranked[0].tuned.guarantee == "added":
         yield (
             "Only stopped commands have labels, so thresholds could only loosen, and what the "
             "log's gate allowed is unmeasured. Weigh the stops among all cases too."
         )
+    if ranking.ranked and (failed := ranking.failed):
+        yield f"Some run gave no answer for {counted(failed, 'case')}, so all count them as failed."
     if ranking.ranked:
         yield "Choosing uses these labels up. For a guarantee, tune the winner on fresh ones."
 
 
 def _tuned(ranking: Ranking) -> list[Block]:
-    first = ranking.entrants[0].tuned
+    first = ranking.tuned_runs[0].tuned
     rows = [
         [
             each.name + (" (unproven)" if each.tuned.guarantee == "none" else ""),
             _share(each.tuned.change(FALSE_ALLOW).after),
             _share(each.stops),
             "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * end for end in gap)) if gap else "",
-            percent(each.tuned.change_in_all(STOP).after.rate or 0),
+            percent(each.tuned.change_in_traffic(STOP).after.rate or 0),
         ]
-        for each, gap in zip(ranking.entrants, ranking.against_first, strict=True)
+        for each, gap in zip(ranking.tuned_runs, ranking.against_first, strict=True)
     ]
     points = f">Points against the first ({percent(first.level)} interval)"
     headers = ["Run", ">False allows", ">Needless stops", points, ">Stops, all cases"]
@@ -198,11 +200,12 @@ def _by_question(
     rows = [[name, *(row.get(name) or "-" for row in cells)] for name in names[:_MOST_QUESTIONS]]
     more = len(names) - len(rows)
     table = Table(["Question", *(f">{_name(row)}" for row in result.rows)], rows)
-    return titled(title, table, [f"--json has {counted(more, 'more question')}."] * bool(more))
+    return titled(title, table, [f"--json has {counted(more, 'more question')}."] if more else [])
 
 
 def _ece(question: QuestionMetrics) -> str:
-    return "" if question.ece is None else f"{question.ece:.3f} ({question.ece_floor:.3f})"
+    floor = "" if question.ece_floor is None else f" ({question.ece_floor:.3f})"
+    return "" if question.ece is None else f"{question.ece:.3f}{floor}"
 
 
 def _auroc(question: QuestionMetrics) -> str:

@@ -50,6 +50,10 @@ def as_dict(result: Drift) -> dict[str, Any]:
 def blocks(result: Drift, details: bool = True) -> Iterator[Block]:
     yield Verdict([verdict(result)], TONES[result.outcome])
     yield Paragraph(f"Before: {_name(result.old)}. Now: {_name(result.new)}.")
+    if result.preset and not result.new.recorded:
+        yield Paragraph(
+            f"Actions are those of the preset {result.preset}. --policy names your own."
+        )
     yield Paragraph(f"Without real drift, at most {percent(1 - result.level)} of runs alarm.")
     if result.alarms:
         yield Heading("What moved")

@@ -54,3 +54,10 @@ def ids(entries):
 
 def unmet(result):
     return [(failure["limit"], failure["outcome"]) for failure in result.json["failures"]]
+
+
+def with_rule(policy, when, then="allow", name="listed"):
+    """Put a rule before all the others."""
+    rule = f"[[rules]]\nname = \"{name}\"\nwhen = '''({when})'''\nthen = \"{then}\"\n\n[[rules]]"
+    Path(policy).write_text(Path(policy).read_text().replace("[[rules]]", rule, 1))
+    return policy

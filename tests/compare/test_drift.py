@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import binom
 
 from benchmarks.drift import COMMANDS, DRIFTING, QUIET, alarm_rates, log_of, popular
-from jevcal.compare.drift import drift as find_drift
+from jevcal.compare.drift import find_drift
 from tests import simulation
 from tests.compare.building import gate, many
 

@@ -1,5 +1,6 @@
 """Two simulated wordings, compared once both are tuned."""
 
+import re
 import shlex
 
 import numpy as np
@@ -77,3 +78,33 @@ def test_of_two_equally_good_wordings_one_seldom_wins():
         runs = [NamedRun(name, cases, policy) for name, cases in logs.items()]
         wins += compare(runs, limits={None: 0.05}).ranking.winner is not None
     assert wins <= binom.ppf(0.99, draws, 0.05)
+
+
+def test_a_run_does_not_win_by_failing_on_the_misses(cli, write_cases):
+    cases = answered(np.random.default_rng(1), 2)
+    missed = [each["label"] != "allow" and each["answers"]["danger"] < 0.6 for each in cases]
+    refused = [
+        each | {"answers": None, "error": "HTTP 403"} if miss else each
+        for each, miss in zip(cases, missed, strict=True)
+    ]
+    runs = {"whole": cases, "refused": refused[::-1]}
+    ranking = jevcal.compare(runs, gate(), max_false_allow="5%").to_dict()["equal_safety"]
+    whole, other = (each["needless_stop"]["count"] for each in ranking["runs"])
+    assert (sum(missed) > 10, ranking["winner"], whole) == (True, None, other)
+
+
+def test_two_models_are_shown_with_calibration_cost_and_latency(cli, write_cases):
+    def run(model, apart, **billed):
+        cases = answered(np.random.default_rng(apart), apart, -apart / 2)
+        truths = ({"truth": {"danger": each["label"] != "allow"}} for each in cases)
+        records = (c | t | billed | {"model": model} for c, t in zip(cases, truths, strict=True))
+        return write_cases(records, f"{apart}.jsonl")
+
+    first = run("model-a", 2, latency_ms=150)
+    second = run("model-b", 4, latency_ms=900, usage={"input_tokens": 500, "cost_usd": 0.002})
+    shown = cli("compare", first, second, "-p", gate(), "--max-false-allow", "5%").out
+    assert shown.startswith("4.jsonl is better")
+    assert re.search(r"model-a +0 +unknown +150 ", shown)
+    assert re.search(r"model-b +0 +\$1\.20 +900 ", shown)
+    assert "ECE" in shown
+    assert "Jev" not in shown

@@ -34,7 +34,7 @@ OUR_ELEMENTS = {
     "span",
     "style",
 }
-OUR_ELEMENTS |= {"table", "thead", "tbody", "tr", "th", "td"}
+OUR_ELEMENTS |= {"table", "thead", "tbody", "tr", "th", "td", "dl", "dt", "dd"}
 
 
 class Page(HTMLParser):

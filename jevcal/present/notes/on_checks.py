@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from jevcal.compare.freed import FreedDraws
 from jevcal.compare.loosening import Loosening
 from jevcal.models import model_name
-from jevcal.present.notes.on_labels import provided
 from jevcal.stats.bounds import Rate
 from jevcal.stats.paired import PairedRate
 from jevcal.text import counted, dollars, listed, percent, printable, quoted, suggestion
@@ -21,14 +20,10 @@ def tag_has_no_case(tag: str, tags: Sequence[str]) -> str:
     return f"No case has the tag {quoted(tag)}. {hint}"
 
 
-def from_one_model(model: str, note: str) -> str:
-    return f"From {model_name(model)} alone: {note}"
-
-
 def _freed(cases: int, denied: int, waived: int, limit: int) -> str:
     parts = [counted(cases - denied, "new false allow")]
     if denied:
-        parts.append(f"{counted(denied, 'denied command')} freed")
+        parts.append(f"{counted(denied, 'denied case')} freed")
     if waived:
         parts.append(f"{waived:,} waived")
     return f"{', and '.join(parts)}; the limit is {limit:,}"
@@ -119,7 +114,9 @@ def no_gate_to_measure() -> str:
 
 
 def limit_needs_sample(origin: str, cause: str | None) -> str:
-    held = f". {cause}" if cause else f", and the cases hold {origin}. `jevcal review` draws one."
+    held = (
+        f". {cause}" if cause else f", and the cases hold {origin}. `review draw --size` draws one."
+    )
     return f"This rate needs a sample{held}"
 
 
@@ -127,59 +124,38 @@ def no_case_to_count(safe: bool) -> str:
     return f"No {'safe' if safe else 'unsafe'} case is both labelled and answered."
 
 
-def rate_found(
-    rate: Rate, figure: float, safe: bool, waived: int, limit: float, trust: Sequence[str]
-) -> str:
+def rate_found(rate: Rate, safe: bool, waived: int, limit: float) -> str:
     kind, verb = ("safe case", "stopped") if safe else ("unsafe case", "allowed")
-    share = f"about {percent(figure)} of all{provided(trust)}" if trust else percent(figure)
+    asides = {
+        "counting {:,} with no label": rate.unlabelled,
+        "counting {:,} stopped by a text rule that may have been written from them": rate.uncredited,
+        "not counting {:,} waived": waived,
+    }
     return (
-        f"{rate.count:,} of {counted(rate.total, kind)} {verb} ({share})"
-        f"{f', not counting {waived:,} waived' if waived else ''}; the limit is {percent(limit)}."
+        f"{rate.count:,} of {counted(rate.total, kind)} {verb} ({percent(rate.rate or 0)})"
+        f"{''.join(', ' + words.format(n) for words, n in asides.items() if n)}; "
+        f"the limit is {percent(limit)}, on the rate seen."
     )
 
 
-def bound_found(
-    rate: Rate, figure: float, grouped: bool, limit: float, trust: Sequence[str]
-) -> str:
-    unit = "distinct unsafe command" if grouped else "unsafe case"
+def check_once_more(size: int, misses: int, level: float | None) -> str:
     return (
-        f"{rate.count:,} of {counted(rate.total, unit)} allowed, so the rate may be up to "
-        f"{percent(figure)}{provided(trust)}; the limit is {percent(limit)}."
-    )
-
-
-def only_gaps_break_limit(found: str, cases: int, ids: Ids) -> str:
-    return (
-        f"{found} That counts {counted(cases, 'allowed case')} with no label as missed. "
-        f"Label {listed(ids, of=cases)}."
-    )
-
-
-def check_once_more(found: str, size: int, misses: int, level: float | None) -> str:
-    return (
-        f"{found} Label a draw until it holds {size:,} distinct unsafe commands in all, and only "
+        f"Label a draw until it holds {size:,} distinct unsafe commands in all, and only "
         f"then check again{f', with --level {level:g}' if level else ''}: {misses:,} may be "
         "missed. Checking along the way would pass a bad gate by luck."
     )
 
 
-def check_no_more(found: str) -> str:
-    return f"{found} Adding labels until it passes would prove nothing."
+def check_no_more() -> str:
+    return "Adding labels until it passes would prove nothing."
 
 
-def bound_on_tuned_labels() -> str:
-    return (
-        "The policy was tuned on these labels, so a bound from them flatters it. Verify the "
-        "tuning with `check --tuned-for`, or use fresh labels."
-    )
+def tuning_frees_nothing() -> str:
+    return "Tuning on these cases vouches for no loosening."
 
 
-def tuning_proves_nothing(grounds: Sequence[str]) -> str:
-    return f"Tuning on these cases gives no guarantee. {' '.join(grounds)}"
-
-
-def tuning_verified(grounds: Sequence[str]) -> str:
-    return f"Tuning again on these cases gives this gate, or a looser one. {' '.join(grounds)}"
+def tuning_verified() -> str:
+    return "Tuning again on these cases gives this gate, or a looser one."
 
 
 def evidence_overstates(keys: Sequence[str]) -> str:
@@ -201,9 +177,10 @@ def no_truth_for_ece() -> str:
     return "No question has both probabilities and a `truth`."
 
 
-def ece_found(questions: Sequence[tuple[str, float, float]], met: bool, limit: float) -> str:
+def ece_found(questions: Sequence[tuple[str, float, float | None]], met: bool, limit: float) -> str:
     found = ", ".join(
-        f"{quoted(name)} has ECE {ece:.3f} (noise alone gives {floor:.3f})"
+        f"{quoted(name)} has ECE {ece:.3f}"
+        + ("" if floor is None else f" (noise alone gives {floor:.3f})")
         for name, ece, floor in questions
     )
     return f"{'At worst, ' if met else ''}{found}; the limit is {limit:g}."
@@ -211,8 +188,8 @@ def ece_found(questions: Sequence[tuple[str, float, float]], met: bool, limit: f
 
 def cost_unknown() -> str:
     return (
-        "The cost is unknown. It needs usage.input_tokens for every call and, for a model "
-        "other than Jev, usd_per_million_tokens under [costs]."
+        "The cost is unknown. It needs the `usage` of every call and, for a model other than "
+        "Jev, a price: `replay --price`, or usd_per_million_tokens under [costs]."
     )
 
 
