@@ -85,10 +85,3 @@ def price_of(model: str | None, policy: "Policy | None", *, writes: bool) -> Pri
     if read is None:
         return Price(JEV_USD_PER_MILLION_TOKENS) if is_jev(model) else None
     return None if writes and written is None else Price(read, written or 0.0)
-
-
-def price(model: str | None, policy: "Policy | None" = None) -> float | None:
-    """US dollars per million input tokens; None when unknown, which is not the same as free."""
-    if policy is not None and policy.costs.usd_per_million_tokens is not None:
-        return policy.costs.usd_per_million_tokens
-    return JEV_USD_PER_MILLION_TOKENS if is_jev(model) else None

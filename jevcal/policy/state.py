@@ -84,8 +84,10 @@ def parts_to_send(policy: "Policy", case: Mapping[str, Any]) -> Parts:
     # Secrets are looked for before a state becomes JSON text, which escapes their quotes.
     state, is_json = _state_and_form(policy, case)
     values = values_asked(policy, case)
-    found = secrets.count(state) + secrets.count(values)
-    if not (policy.redact and (found or _may_hide_a_secret(policy, case))):
+    searched = [state, values, _not_named_in_state(policy, case)]
+    is_clean = secrets.mask_all(searched) == searched
+    found = 0 if is_clean else secrets.count([state, values])
+    if is_clean or not policy.redact:
         own = case.get("state")
         return Parts(_as_sent(policy, state, is_json) if own is None else own, values, found)
     _check_option_names(policy, values)
@@ -100,14 +102,21 @@ def parts_to_send(policy: "Policy", case: Mapping[str, Any]) -> Parts:
     return Parts(sent, values_asked(policy, hidden), found)
 
 
-def _may_hide_a_secret(policy: "Policy", case: Mapping[str, Any]) -> bool:
-    """A field that is sent without its name or its source may show no sign of being a secret."""
-    return any(secrets.count(case.get(field)) for field in ("command", "context", "facts"))
+def _not_named_in_state(policy: "Policy", case: Mapping[str, Any]) -> dict[str, Any]:
+    """Sent without its name or its source, a secret may show no sign of being one."""
+    layout, context = policy.state.layout, case.get("context")
+    if case.get("state") is not None or not isinstance(layout, dict):
+        layout = {}
+    parts = context.items() if isinstance(context, Mapping) else ()
+    rest = {key: part for key, part in parts if layout.get(key) != f"$context.{key}"}
+    if layout.get("command") != "$command":
+        rest["$command"] = case.get("command")
+    return rest | {"$facts": case["facts"]} if "facts" in case else rest
 
 
 def _masked(case: Mapping[str, Any]) -> dict[str, Any]:
     """The state stays as it is, to be masked once it is parsed."""
-    hidden = {field: secrets.mask_all(case.get(field)) for field in (*_TEXTS, "facts")}
+    hidden = secrets.mask_all({field: case.get(field) for field in (*_TEXTS, "facts")})
     before, after = (
         "\n".join(placeholders.texts_in([*map(each.get, _TEXTS)])) for each in (case, hidden)
     )
@@ -115,7 +124,7 @@ def _masked(case: Mapping[str, Any]) -> dict[str, Any]:
     for key, part in hidden["context"].items() if isinstance(hidden["context"], dict) else ():
         if isinstance(part, str) and len(part) > 3 and after.count(part) < before.count(part):
             hidden["context"][key] = secrets.MASK
-    return hidden | {"state": case.get("state")}
+    return {**hidden, "state": case.get("state")}
 
 
 def _check_option_names(policy: "Policy", values: Mapping[str, Any]) -> None:
