@@ -11,6 +11,7 @@ from jevcal.version import __version__
 if TYPE_CHECKING:
     from jevcal.api import load_cases
     from jevcal.api.checking import check
+    from jevcal.api.comparing import compare, drift
     from jevcal.api.diagnosing import mistakes
     from jevcal.api.evaluating import evaluate
     from jevcal.api.recalibrating import recalibrate
@@ -27,6 +28,8 @@ __all__ = [
     "JevcalError",
     "__version__",
     "check",
+    "compare",
+    "drift",
     "evaluate",
     "load_cases",
     "load_policy",
@@ -41,6 +44,8 @@ __all__ = [
 _HOMES = {
     "Gate": "live.gate",
     "check": "api.checking",
+    "compare": "api.comparing",
+    "drift": "api.comparing",
     "evaluate": "api.evaluating",
     "load_cases": "api",
     "load_policy": "policy.loading",
