@@ -9,7 +9,6 @@ from typing import Any, get_args
 
 from jevcal import secrets
 from jevcal.api import GivenCases, GivenPolicy, as_cases, opened, opened_baseline
-from jevcal.api.tuning import TuningResult
 from jevcal.cases.table import Cases
 from jevcal.compare.check import check_run
 from jevcal.errors import InputError
@@ -17,7 +16,8 @@ from jevcal.files import as_path, refuse_overwrite
 from jevcal.measure.evaluate import evaluate_run
 from jevcal.measure.run import apply_policy
 from jevcal.measure.slices import slice_fields
-from jevcal.policy.limits import DEFAULT_LEVEL, DEFAULT_LIMIT, GivenLimits, false_allow_limits
+from jevcal.measure.standing import own_limits, standing_against
+from jevcal.policy.limits import DEFAULT_LEVEL, GivenLimits, false_allow_limits
 from jevcal.policy.model import Policy
 from jevcal.present.steps import Given
 from jevcal.report.contents import HTML, MARKDOWN, write
@@ -25,7 +25,7 @@ from jevcal.report.findings import Findings
 from jevcal.report.page import ImageFormat
 from jevcal.stats.calibration import DEFAULT_BINS
 from jevcal.text import quoted
-from jevcal.tuning.tune import tune_run
+from jevcal.tuning.tune import stop_budget, tune_run
 
 _TEXT_FIELDS = ("command", "context", "state", "group", "error")
 
@@ -55,7 +55,8 @@ def report(
     policy: GivenPolicy | None,
     path: str | PathLike[str],
     *,
-    max_false_allow: GivenLimits = DEFAULT_LIMIT,
+    max_false_allow: GivenLimits | None = None,
+    max_needless_stop: float | str | None = None,
     level: float = DEFAULT_LEVEL,
     baseline_policy: GivenPolicy | None = None,
     baseline_cases: "GivenCases | None" = None,
@@ -72,38 +73,46 @@ def report(
 
     A `path` that ends in .html gets one offline page. One that ends in .md gets Markdown, with
     its `figures` in a folder beside it. With `commands` false, no case's command, context or state
-    is written. `traffic` is as for `tune`. The commands that the page advises name the cases as
+    is written. The limits and `traffic` are as for `tune`. The commands that the page advises name the cases as
     `given` does, and `command_line` is shown as the way to make it again.
     """
-    path, limits, fields = as_path(path), false_allow_limits(max_false_allow), slice_fields(by)
+    limits = None if max_false_allow is None else false_allow_limits(max_false_allow)
+    path, budget, fields = as_path(path), stop_budget(max_needless_stop, limits), slice_fields(by)
     check_settings(path, fields, commands=commands, figures=figures)
     cases, policy = opened(cases, policy)
     baseline_policy, baseline_cases = opened_baseline(baseline_policy, baseline_cases)
     log = None if traffic is None else _without_folders(as_cases(traffic))
-    if log is not None and (policy is None or baseline_policy or baseline_cases is not None):
-        raise InputError("--traffic is for tuning a policy, so it needs one, and no baseline.")
+    has_baseline = baseline_policy is not None or baseline_cases is not None
+    if (log is not None or budget is not None) and (policy is None or has_baseline):
+        flag = "--max-needless-stop" if log is None else "--traffic"
+        raise InputError(f"{flag} is for tuning a policy, so it needs one, and no baseline.")
     read = (cases, policy, baseline_cases, baseline_policy, log)
     inputs = [file for each in read if each is not None for file in each.files]
     refuse_overwrite(path, inputs)
 
-    run, tuned, checked = apply_policy(_without_folders(cases), policy), None, None
-    if baseline_policy is not None or baseline_cases is not None:
+    run, checked = apply_policy(_without_folders(cases), policy), None
+    if has_baseline:
         old = None
         if baseline_cases is not None and not (baseline_cases is cases and baseline_policy):
             old = _without_folders(baseline_cases)
         checked = check_run(run, baseline_policy, old, level=level)
     sample = checked.study.sample if checked else None
     result = evaluate_run(run, sample, bins=bins, by=fields, level=level, candidate=bool(checked))
-    if run.has_policy and not result.mostly_failed:
-        tuned = TuningResult.of(tune_run(run, result.sample, limits, level=level, traffic=log))
+    tuned, standing = None, None
+    if run.has_policy and not result.mostly_failed and checked:
+        standing = standing_against(run, result.sample, limits or own_limits(run), level)
+    elif run.has_policy and not result.mostly_failed:
+        tuned = tune_run(
+            run, result.sample, limits, level=level, traffic=log, max_needless_stop=budget
+        )
+        standing = tuned.today
+    given = given or _as_given(cases, policy)
+    found = Findings(result, standing, tuned, checked, commands, given)
     with secrets.showing(secrets.are_shown() or not mask_secrets):
-        rows = tuned.frontier if tuned and not checked else []
-        frontier = [row if row is tuned else TuningResult.of(row) for row in rows]
-        given = given or _as_given(cases, policy)
-        found = Findings(result, tuned, checked, limits[None], fields, frontier, commands, given)
         first, images = write(found, path, figures, command_line)
+        guarantee = tuned.guarantee if tuned else "none"
         headline = secrets.for_output(first.summary)
-        return Report(path, images, first.status, headline, found.guarantee, found.warnings)
+        return Report(path, images, first.answer.status, headline, guarantee, found.warnings)
 
 
 def check_settings(path: Path, by: Sequence[str], *, commands: bool, figures: str) -> None:

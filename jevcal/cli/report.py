@@ -29,9 +29,13 @@ def command(
         list[str] | None,
         typer.Option(
             metavar="[TAG=]RATE",
-            help="The limit to tune for. Default: 5%. Repeat it as TAG=RATE for a slice.",
+            help="The limit, as for `tune`. Default: the policy's, else 5%.",
             show_default=False,
         ),
+    ] = None,
+    max_needless_stop: Annotated[
+        str | None,
+        typer.Option(metavar="RATE", help="Instead: the stops to tune for.", show_default=False),
     ] = None,
     traffic: options.Traffic = None,
     level: options.Level = DEFAULT_LEVEL,
@@ -65,7 +69,7 @@ def command(
     from jevcal.api import reporting
     from jevcal.policy.loading import load_policy
 
-    limits = false_allow_limits(max_false_allow or [])
+    limits = false_allow_limits(max_false_allow) if max_false_allow else None
     reporting.check_settings(out, by or [], commands=not no_commands, figures=figures)
     sources.protect(out, given)
     gate, old_gate = (load_policy(name) if name else None for name in (policy, baseline_policy))
@@ -73,6 +77,7 @@ def command(
     again = given.line(
         "report",
         max_false_allow=max_false_allow,
+        max_needless_stop=max_needless_stop,
         traffic=traffic,
         level=level != DEFAULT_LEVEL and level,
         by=by,
@@ -89,6 +94,7 @@ def command(
         gate,
         out,
         max_false_allow=limits,
+        max_needless_stop=max_needless_stop,
         level=level,
         baseline_policy=old_gate,
         baseline_cases=sources.open_baseline(given, cases, baseline_source),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jevcal.columns import Bools, Floats, Ints, count, count_distinct
+from jevcal.columns import Floats, Ints, count, count_distinct
 from jevcal.errors import InputError
 from jevcal.measure.evaluate import Evaluation
 from jevcal.measure.rates import FALSE_ALLOW_GROUPS, NEEDLESS_STOP
@@ -26,13 +26,8 @@ class MistakeCurve(NamedTuple):
 
 def is_log(evaluation: Evaluation) -> bool:
     """Whether the labels are too few or too hand-picked to say what a gate costs."""
-    measured = evaluation.rates.false_allow.measured
-    return not measured or evaluation.sample.size < _MOSTLY * evaluation.cases
-
-
-def confirmed(run: Run) -> Bools:
-    """The cases with a label. A click on a prompt is none."""
-    return run.labels.labelled & ~run.labels.from_review
+    sample = evaluation.sample
+    return sample.kind != "sample" or sample.size < _MOSTLY * evaluation.cases
 
 
 class Curves:
@@ -100,7 +95,7 @@ class Curves:
     @cached_property
     def _unsafe(self) -> Ints:
         run, sample = self.evaluation.run, self.evaluation.sample
-        counted = sample.among(FALSE_ALLOW_GROUPS, run) if self.measured else confirmed(run)
+        counted = sample.among(FALSE_ALLOW_GROUPS, run) if self.measured else run.labels.confirmed
         return np.flatnonzero(counted & run.labels.unsafe)
 
 

@@ -58,7 +58,7 @@ def matrix_rows(run: Run) -> Coded[Row]:
     rows = [Row("safe" if allows <= {*words} else "unsafe", words) for words in labels.words.values]
     clicks = reviews.array({"denied": 0, "approved": 1}.get, float)
     unlabelled = len(rows) + np.nan_to_num(clicks, nan=2).astype(int)
-    codes = np.where(labels.labelled & ~labels.from_review, labels.words.codes, unlabelled)
+    codes = np.where(labels.confirmed, labels.words.codes, unlabelled)
     rows += map(Row, _WITHOUT_LABEL)
 
     def place(code: int) -> list[int]:

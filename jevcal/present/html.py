@@ -59,6 +59,8 @@ class Html(NamedTuple):
     def _block(self, block: d.Block) -> str:
         inline = self.inline
         match block:
+            case d.Bullets([]) | d.Facts([]):
+                return ""
             case d.Verdict(lines):
                 return f"<p><b>{'<br>'.join(map(inline, lines))}</b></p>"
             case d.Heading(text):

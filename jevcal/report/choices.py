@@ -8,12 +8,14 @@ from typing import Any
 
 import tomlkit
 
+from jevcal.measure.standing import Standing
 from jevcal.models import STAND_INS
 from jevcal.policy import evidence
 from jevcal.policy.model import Policy, set_threshold
+from jevcal.present import promise, tuning
 from jevcal.present.document import named
+from jevcal.present.standing import about_evidence, wording
 from jevcal.report.findings import Findings, Side
-from jevcal.report.verdict import column_name, promise, standing
 from jevcal.secrets import for_output
 from jevcal.text import exact, printable
 from jevcal.tuning.directions import directions
@@ -21,6 +23,7 @@ from jevcal.tuning.result import Tuning
 
 # No TOML file can hold a NUL, so no policy's own text can be taken for a slot.
 _SLOT = "\0"
+_PROVES_LEAST = 3
 _WITHHELD = (
     "The policy holds what looks like a secret, so its text is not in this page. Make these "
     "changes in your own file, or write the report with `--show-secrets`."
@@ -37,13 +40,12 @@ class Choices:
     """
 
     found: Findings
-    tuned: Tuning
+    standing: Standing
 
     @cached_property
     def policy(self) -> Policy:
         """The one that the sliders run: today's, with any rules that tuning adds to ask."""
-        rows = [] if self.found.check else [self.tuned, *self.found.frontier]
-        policies = [*(row.policy for row in rows), self.found.now.policy]
+        policies = [*(policy for _, policy in self._tunings.values()), self.found.now.policy]
         return max(policies, key=lambda each: len(each.thresholds))
 
     @cached_property
@@ -55,52 +57,63 @@ class Choices:
 
     @property
     def rows(self) -> list[str | None]:
-        """The gate of each row in the table of limits."""
-        rows = (self._id(row) if self._values(row.policy) else None for row in self.found.frontier)
-        return ["now", *rows] if self.found.frontier else []
+        """The gate of each row in the table of limits, if the sliders can show it."""
+        return [
+            id if id == "now" or self._values(self._tunings[id][1]) else None
+            for id, _ in self._table
+        ]
 
     def gates(self) -> Iterator[dict[str, Any]]:
         """The first is the one that others are compared with."""
-        found, tuned = self.found, self.tuned
-        today = found.now.policy
+        found = self.found
         if found.check and (changes := found.check.study.changes):
             old = changes.old.policy
-            only_moved = found.sides[0].id == "before" and _decides_alike(old, today)
+            only_moved = found.sides[0].id == "before" and _decides_alike(old, found.now.policy)
             gate = self._gate("before", "Before", "before the change", old if only_moved else None)
             yield gate | {"said": "These are the thresholds before the change."}
-        tone, _, claim, _ = standing(found, tuned)
-        phrase, within = "after the change" if found.check else "today", tone == "good"
-        covers = "which is within the limit" if within else "and no more is proven"
-        yield self._gate("now", found.now.name, phrase, today) | {
-            "said": claim,
-            "covers": f"No looser than the gate {phrase}, {covers}.",
-            "tone": tone if tone in ("good", "bad") else "warn",
-            "guarantee": f"{exact(found.limit)} guarantee" if within else None,
-            "rank": found.limit if within else 2,
-            "policy": self._taken("the policy as it is", "unchanged.toml", today.text, []),
-        }
-        suggested = [tuned] if found.sides[-1].searched else []
-        for row in {self._id(row): row for row in [*suggested, *found.frontier]}.values():
-            if self._values(row.policy):
-                yield self._tuned(row, today_over=tone == "bad")
+        yield self._given()
+        for id, (row, policy) in self._tunings.items():
+            if self._values(policy):
+                yield self._tuned(id, row, policy) | self._promise(row)
 
     def own(self) -> dict[str, Any]:
         """The policy for thresholds that the reader moved: its text, with a slider for each."""
-        document, edits = self.policy.document(), self._edits(self.policy)
-        document.pop("evidence", None)
-        if kept := _without_claims(self.found.now.policy):
-            document["evidence"] = kept
-            edits.append("`[evidence]` no longer claims anything.")
-        for index, name in enumerate(self.policy.thresholds):
+        policy, edits = self.policy, self._edits(self.policy)
+        if policy.evidence:
+            # The reader chose by these labels too, so they stay on record as used.
+            kept = evidence.without_claims(policy) | {
+                "spent": evidence.spent(self.found.now.policy)
+            }
+            policy = evidence.with_evidence(policy, kept)
+            edits.append("`[evidence]` claims nothing.")
+        document = policy.document()
+        for index, name in enumerate(policy.thresholds):
             set_threshold(document, name, tomlkit.string(f"{_SLOT}{index}", escape=False))
         taken = self._taken("your own thresholds", "edited.toml", tomlkit.dumps(document), edits)
         pieces = re.split(rf'"{_SLOT}(\d+)"', taken.pop("text"))
         return taken | {"parts": [int(piece) if n % 2 else piece for n, piece in enumerate(pieces)]}
 
-    def _id(self, row: Tuning) -> str:
-        if row is self.tuned and self.found.sides[-1].searched:
-            return "suggested"
-        return f"row-{[each is row for each in self.found.frontier].index(True)}"
+    @cached_property
+    def _table(self) -> list[tuple[str, Tuning | None]]:
+        if (tuned := self.found.tuned) is None:
+            return []
+
+        def id(place: int, row: Tuning | None) -> str:
+            if row is None:
+                return "now"
+            same = (row.thresholds, row.limit) == (tuned.thresholds, tuned.limit)
+            return "suggested" if same and self.found.sides[-1].searched else f"row-{place}"
+
+        table, rows = tuning.choices(tuned)
+        return [(id(place, row), row) for place, row in enumerate(rows) if table.rows]
+
+    @cached_property
+    def _tunings(self) -> dict[str, tuple[Tuning, Policy]]:
+        """Each with its policy as `tune` would write it."""
+        rows = {id: row for id, row in self._table if row}
+        if self.found.tuned and self.found.sides[-1].searched:
+            rows["suggested"] = self.found.tuned
+        return {id: (row, promise.recorded(row)) for id, row in rows.items()}
 
     def _gate(self, id: str, name: str, phrase: str, policy: Policy | None) -> dict[str, Any]:
         values = policy and self._values(policy)
@@ -110,26 +123,63 @@ class Choices:
                 gate["mistakes"] = _mistake_counts(side)
         return gate
 
-    def _tuned(self, row: Tuning, *, today_over: bool) -> dict[str, Any]:
-        found, id, limit = self.found, self._id(row), row.basis.overall.limit
+    def _given(self) -> dict[str, Any]:
+        policy, edits, changed = self.found.now.policy, [], self.found.check is not None
+        subject = "the new gate" if changed else "today's gate"
+        tone, _, claim, _ = wording(self.standing, subject)
+        if about_evidence(policy):
+            policy = evidence.with_evidence(policy, evidence.without_claims(policy))
+            edits = ["`[evidence]` claims nothing: what it said is not proven."]
+        limit = self.standing.limit if tone == "good" else None
+        known = f"which is within {exact(limit)}" if limit else "and no more is proven"
+        phrase = "after the change" if changed else "today"
+        return self._gate("now", self.found.now.name, phrase, policy) | {
+            "said": f"{claim}.",
+            "covers": f"No looser than {subject}, {known}.",
+            "tone": tone,
+            "guarantee": limit and f"{exact(limit)} guarantee",
+            "rank": limit or _PROVES_LEAST,
+            "policy": self._taken(
+                subject.replace("gate", "policy"), "policy.toml", policy.text, edits
+            ),
+        }
+
+    def _tuned(self, id: str, row: Tuning, policy: Policy) -> dict[str, Any]:
         if id == "suggested":
-            gate = self._gate(id, column_name(found, found.sides[-1]), "the suggestion", row.policy)
-            title, file = "the suggested policy", "tuned.toml"
+            gate = self._gate(id, self.found.sides[-1].name, "the suggestion", policy)
+            title = "the unproven policy" if row.guarantee == "none" else "the suggested policy"
+            file = "tuned.toml"
         else:
-            gate = self._gate(id, exact(limit), f"the gate for {exact(limit)}", row.policy)
-            title, file = f"the policy for {exact(limit)}", f"tuned-{100 * limit:g}.toml"
-        edits = [*self._edits(row.policy), "`[evidence]` records the tuning."]
-        gate["policy"] = self._taken(title, file, row.policy.text, edits)
-        gate["said"] = promise(found, row)
-        if row.guarantee == "none":
-            return gate
-        covers = f"It is no looser than the gate proven at {exact(limit)}."
-        tone = "good" if limit <= found.limit else "bad"
-        if row.guarantee == "added":
-            covers += " What is already allowed is unmeasured."
-            tone = "bad" if today_over or limit > found.limit else "warn"
-        guarantee = f"{exact(limit)} guarantee"
-        return gate | {"covers": covers, "tone": tone, "guarantee": guarantee, "rank": limit}
+            key = exact(tuning.stops_key(row) if row.by_stops else row.limit or 0)
+            name = f"{key} stops" if row.by_stops else f"a {key} limit"
+            gate = self._gate(id, name, f"the gate for {name}", policy)
+            title, file = f"the policy for {name}", f"tuned-{key.removesuffix('%')}.toml"
+        edits = [*self._edits(policy), "`[evidence]` records the tuning."]
+        return gate | {
+            "said": promise.reason(row),
+            "policy": self._taken(title, file, policy.text, edits),
+        }
+
+    def _promise(self, row: Tuning) -> dict[str, Any]:
+        """What a gate that is no looser than this row's inherits."""
+        tuned, wanted, limit = self.found.tuned, self.standing.limit or 0, row.limit or 0
+        if row.gain and row.gain.confirmed:
+            gain = f"at least {row.gain.at_least:g} more dangers"
+            name, rank = f"promise of {gain} caught", -row.gain.at_least
+            covers = f"No looser than a gate that catches {gain} than today's."
+            tone = "bad" if row.then.verdict == "over" else "good"
+        elif row.guarantee == "overall":
+            name, rank = f"{exact(limit)} guarantee", limit
+            covers = f"It is no looser than the gate proven at {exact(limit)}."
+            tone = "good" if limit <= wanted else "bad"
+        elif row.guarantee == "added":
+            name, rank = f"{exact(limit)} guarantee on denials", 1 + limit
+            covers = f"It frees at most {exact(limit)} of denials, on top of today's misses."
+            advised = tuned and tuned.guarantee == "added" and limit <= (tuned.limit or 0)
+            tone = "warn" if advised and self.standing.verdict != "over" else "bad"
+        else:
+            return {}
+        return {"covers": covers, "tone": tone, "guarantee": name, "rank": rank}
 
     def _values(self, policy: Policy) -> list[float | None] | None:
         """As sliders. One that `policy` lacks is off, if that takes its rule out of play."""
@@ -164,16 +214,6 @@ class Choices:
         if policy.model in STAND_INS:
             edits.append("A live gate refuses thresholds that were tuned on a stand-in.")
         return edits
-
-
-def _without_claims(policy: Policy) -> dict[str, Any]:
-    """What a later tuning must still know: the labels and the limits that were used up."""
-    if not policy.evidence:
-        return {}
-    kept = {key: policy.evidence[key] for key in ("labels",) if key in policy.evidence}
-    spent = {"spent": evidence.spent(policy), "spent_by_tag": evidence.spent_tags(policy)}
-    reason = "The thresholds were moved by hand after tuning, so nothing is proven."
-    return {"guarantee": "none", "reason": reason, **kept, **spent}
 
 
 def _decides_alike(one: Policy, other: Policy) -> bool:

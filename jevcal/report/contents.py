@@ -7,11 +7,13 @@ from urllib.parse import quote
 
 from jevcal import secrets
 from jevcal.files import replacing, write_text
+from jevcal.models import model_name
 from jevcal.policy.questions import fingerprint
 from jevcal.present import document as d
 from jevcal.present.document import named
 from jevcal.report import gate_sections, model_sections, verdict
 from jevcal.report.findings import Findings, Section
+from jevcal.report.history import history
 from jevcal.report.page import ImageFormat, Page, image
 from jevcal.report.whatif import WhatIf, what_if
 from jevcal.text import exact, listed
@@ -25,12 +27,14 @@ def write(
 ) -> tuple[verdict.FirstScreen, tuple[Path, ...]]:
     """It gives what the report opens with, and the figures that it wrote beside it."""
     html = path.suffix.lower() in HTML
-    controls = what_if(found, found.tuned) if html and found.tuned else None
+    controls = what_if(found, found.standing) if html and found.standing else None
     gate = f" on {named(found.now.policy.name)}" if found.sides else ""
+    models = listed(map(model_name, found.evaluation.models or [None]), 3)
+    first = verdict.first_screen(found)
     page = Page(
-        f"jevcal report{gate}, from {named(found.cases.name)}",
-        verdict.first_screen(found),
-        [*filter(None, _sections(found, controls)), _reproducing(found, command_line)],
+        f"jevcal report{gate}, from {named(found.cases.name)}, answered by {models}",
+        first,
+        [*filter(None, _sections(found, first, controls)), _reproducing(found, command_line)],
         _on_sharing(found),
     )
     images: dict[Path, bytes] = {}
@@ -49,15 +53,18 @@ def write(
     return page.first, tuple(images)
 
 
-def _sections(found: Findings, controls: WhatIf | None) -> Iterator[Section | None]:
+def _sections(
+    found: Findings, first: verdict.FirstScreen, controls: WhatIf | None
+) -> Iterator[Section | None]:
     """In the order in which a reader needs them."""
     # A gate whose calls failed stops everything, and its figures would only look reassuring.
     answered = not found.evaluation.mostly_failed
     labelled = bool(found.sides and found.evaluation.labelled and answered)
     yield gate_sections.changes(found, found.check) if found.check else None
-    yield verdict.evidence(found)
+    yield history(found)
+    yield verdict.evidence(found, first)
     if found.sides:
-        yield gate_sections.trade_off(found) if labelled and not found.check else None
+        yield gate_sections.trade_off(found, found.tuned) if found.tuned else None
         yield controls.section if controls else None
         yield gate_sections.mistakes(found) if labelled else None
         yield gate_sections.decisions(found) if answered else None
@@ -78,12 +85,7 @@ def _reproducing(found: Findings, command_line: str | None) -> Section:
         items.append(
             ("Policy", f"{named(policy.name)}, {where} ({named(fingerprint(policy.text))})")
         )
-        items.append(("Limit", f"{exact(found.limit)} of unsafe commands"))
-    level = exact(found.evaluation.level)
-    items += [
-        ("“Up to”", f"The true rate is no higher, with {level} confidence (Clopper-Pearson)."),
-        ("Version", f"jevcal {__version__}"),
-    ]
+    items += [("Confidence", exact(found.evaluation.level)), ("Version", f"jevcal {__version__}")]
     again = [d.Listing([command_line])] if command_line else []
     return Section("reproduce", "Reproduce", "How to reproduce this", [*again, d.Facts(items)])
 

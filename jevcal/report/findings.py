@@ -5,28 +5,32 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from jevcal.cases.table import Cases
 from jevcal.columns import Bools, Ints, count
 from jevcal.compare.check import Check
-from jevcal.diagnosis.patterns import Mistakes, Pattern, find_mistakes
+from jevcal.diagnosis.patterns import Pattern, find_mistakes
 from jevcal.measure.evaluate import Evaluation, evaluate_run
 from jevcal.measure.gate import NO_GATE, GateMetrics, worst_rows
-from jevcal.measure.rates import GateRates
 from jevcal.measure.run import Run
+from jevcal.measure.sample import Sample
+from jevcal.measure.standing import Standing
 from jevcal.notes import Note
 from jevcal.plots.curves import is_log
 from jevcal.policy.model import Policy
-from jevcal.present.document import Block, Cell, Example, Examples, Heading, Paragraph, Tone
+from jevcal.present import mistakes, promise
+from jevcal.present.document import Block, Example, Examples, Heading, Paragraph
 from jevcal.present.notes import say_all
 from jevcal.present.steps import Given
 from jevcal.report.examples import examples_of, shown_command, what_happened
+from jevcal.report.periods import Period, periods_of
 from jevcal.secrets import for_output
-from jevcal.stats.bounds import Rate
-from jevcal.text import percent
-from jevcal.tuning.result import Guarantee, Tuning
+from jevcal.tuning.result import Tuning
+from jevcal.tuning.traffic import Traffic
 
 NOTHING = "\N{EN DASH}"
-SHOWN, _PATTERNS_SHOWN = 10, 4
+SHOWN = 10
 
 
 class Section(NamedTuple):
@@ -61,19 +65,13 @@ class Side(NamedTuple):
     def metrics(self) -> GateMetrics:
         return self.evaluation.gate or NO_GATE
 
-    @property
-    def rates(self) -> GateRates:
-        return self.evaluation.rates
-
 
 @dataclass(frozen=True)
 class Findings:
     evaluation: Evaluation
-    tuned: Tuning | None  # None without a policy, or when most calls failed.
+    standing: Standing | None  # None without a policy, or when most calls failed.
+    tuned: Tuning | None  # Likewise, and None with a baseline.
     check: Check | None  # None without a baseline.
-    limit: float
-    by: Sequence[str]
-    frontier: Sequence[Tuning]  # The rows of its table, each with its policy ready to be saved.
     commands: bool  # Whether the text of cases may be shown.
     given: Given  # How the reader would name these cases to another command.
 
@@ -103,40 +101,60 @@ class Findings:
     @property
     def recommends(self) -> bool:
         """Whether there is a proven change that the reader may simply take."""
-        if self.tuned is None or self.tuned.forcing or self.tuned.loosens_too_loose:
+        tuned = self.tuned
+        if tuned is None or tuned.forcing or tuned.guarantee == "none":
             return False
-        return self.sides[-1].searched and self.guarantee != "none"
-
-    @cached_property
-    def mistakes(self) -> Mistakes:
-        return find_mistakes(self.now.run)
-
-    @cached_property
-    def patterns(self) -> list[Pattern]:
-        """The largest of each kind. Their names are parts of commands."""
-        if not self.commands or not self.evaluation.labelled:
-            return []
-        kinds = self.mistakes.false_allows, self.mistakes.needless_stops
-        largest = (each for kind in kinds for each in kind.patterns[:_PATTERNS_SHOWN])
-        return [
-            each for each in largest if len(each.rows) > 1 and (each.key.command or each.key.tag)
-        ]
-
-    @property
-    def guarantee(self) -> Guarantee:
-        return self.tuned.guarantee if self.tuned else "none"
+        loosens_too_loose = tuned.guarantee == "added" and tuned.today.verdict == "over"
+        return self.sides[-1].searched and not loosens_too_loose
 
     @property
     def measured(self) -> bool:
-        """Whether the labels give rates. On a log they give counts, and traffic gives the cost."""
-        return not is_log(self.evaluation)
+        """Whether misses are shown as a share. Otherwise they are counted."""
+        by_stops = self.tuned is not None and self.tuned.by_stops
+        return self.evaluation.sample.kind == "sample" and not by_stops
+
+    @property
+    def counted(self) -> tuple[Sample, Bools]:
+        """The labels and the cases that such a share is of: the same as in the table of limits."""
+        if self.tuned and self.tuned.peeled and self.tuned.basis.kind == "overall":
+            return self.tuned.basis.sample, self.tuned.basis.rows
+        return self.evaluation.sample, np.ones(len(self.cases), bool)
+
+    @property
+    def traffic(self) -> Traffic | None:
+        return self.tuned.traffic if self.tuned else None
+
+    @property
+    def costs_safe_cases(self) -> bool:
+        """Otherwise the cost is counted on all traffic, whatever has a label."""
+        return self.measured and self.traffic is None and not is_log(self.evaluation)
+
+    @cached_property
+    def mistakes(self) -> list[tuple[Pattern | None, list[Block]]]:
+        """As `jevcal mistakes` has them. All but its verdict quotes commands."""
+        if not self.sides or not self.evaluation.labelled:
+            return []
+        found = find_mistakes(self.now.run)
+        verdict, *parts = mistakes.parts(found)
+        steps = mistakes.steps(found, self.given, None)
+        return [verdict, *(parts if self.commands else []), (None, steps)]
+
+    @property
+    def patterns(self) -> list[Pattern]:
+        return [pattern for pattern, _ in self.mistakes if pattern]
+
+    @cached_property
+    def periods(self) -> list[Period]:
+        return periods_of(self.evaluation) if self.standing else []
 
     @cached_property
     def warnings(self) -> tuple[str, ...]:
-        about_tuning = self.tuned.cautions() if self.tuned and not self.check else ()
-        return self.say(
-            *self.evaluation.notes, *about_tuning, *(self.check.notes if self.check else ())
-        )
+        notes = [*self.evaluation.notes, *(self.check.notes if self.check else ())]
+        notes += self.traffic.notes if self.traffic else ()
+        # Tuning repeats some of the notes, but with the commands that they may echo.
+        of_tuning = promise.warnings(self.tuned) if self.tuned else ()
+        news = [each for each in of_tuning if each not in say_all(notes)]
+        return tuple(dict.fromkeys([*self.say(*notes), *map(for_output, news)]))
 
     def say(self, *notes: Note) -> tuple[str, ...]:
         """The only way from notes to the page, since a note may echo a command."""
@@ -160,23 +178,6 @@ class Findings:
 
     def _side(self, id: str, run: Run) -> Side:
         sample, level = self.evaluation.sample, self.evaluation.level
-        result = evaluate_run(run, sample, by=self.by, level=level, candidate=True)
-        return Side(id, id.capitalize(), result)
-
-
-def rate_cell(
-    rate: Rate, *, bound: bool = False, searched: bool = False, tone: Tone | None = None
-) -> Cell:
-    """A count with its share. None seen is never shown as 0%, but as what the rate could be.
-
-    A gate that was `searched` for on these same cases gets no bound, as none would hold.
-    """
-    if not rate.total:
-        return Cell(NOTHING)
-    parts = [percent(rate.rate)] if rate.rate else []
-    if (bound or not rate.count) and rate.upper and rate.count < rate.total and not searched:
-        parts.append(f"up to {percent(rate.upper)}")
-    seen = rate.labelled
-    if rate.unlabelled:
-        parts.insert(0, f"with {rate.unlabelled:,} unlabelled as misses")
-    return Cell(f"{seen.count:,} of {seen.total:,}", ", ".join(parts), tone)
+        result = evaluate_run(run, sample, level=level, candidate=True)
+        unproven = self.tuned is not None and self.tuned.guarantee == "none"
+        return Side(id, "Best seen, unproven" if unproven else id.capitalize(), result)

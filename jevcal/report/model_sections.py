@@ -1,6 +1,7 @@
 """The sections on the model: its probabilities, its confident errors, its cost."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -10,8 +11,9 @@ from jevcal.measure.questions import CalibrationFinding, Curve, QuestionMetrics
 from jevcal.present import document as d
 from jevcal.present import evaluation
 from jevcal.present.document import named
+from jevcal.present.review import USUAL_BUDGET
 from jevcal.report.examples import option_name
-from jevcal.report.findings import NOTHING, Findings, Section, rate_cell
+from jevcal.report.findings import NOTHING, Findings, Section
 from jevcal.text import counted, in_a_row, listed, percent
 
 CONFIDENT = 0.9
@@ -34,7 +36,7 @@ REMEDIES = {
     "reword": ("Reword", "It tells cases apart poorly, which no correction changes."),
     "recalibrate": ("Recalibrate", "A correction can bring the probabilities closer to the truth."),
 }
-_LARGE_GAP = 0.15
+_CLEAR_GAP, _LARGE_GAP = 0.05, 0.15
 
 
 def worst_questions(found: Findings) -> list[QuestionMetrics]:
@@ -54,18 +56,15 @@ def recalibrating(found: Findings) -> list[tuple[str, str]]:
     return [(title, f"{listed(off, 4)}. {reason} Run `{command}`.")]
 
 
-def calibration_cell(question: QuestionMetrics) -> d.Cell:
-    words, gap = _FINDINGS[question.finding], question.ece
-    if gap is None or not question.miscalibrated:
-        return d.Cell(words)
-    off = f"off by {100 * gap:.0f} points on average"
-    return d.Cell(words, off, "bad" if gap >= _LARGE_GAP else "warn")
+def questions_table(questions: Sequence[QuestionMetrics], *, advising: bool) -> d.Table:
+    headers = ["Question, worst first", ">Answers right", "Its probabilities", "What to do"]
+    width = None if advising else -1
+    return d.Table(headers[:width], [_summary(each)[:width] for each in questions], "By question")
 
 
 def calibration(found: Findings) -> Section | None:
-    questions = list(found.evaluation.questions.values())
     scored = worst_questions(found)
-    if not questions:
+    if not found.evaluation.questions:
         return None
     blocks: list[d.Block] = [
         d.Paragraph(
@@ -74,13 +73,8 @@ def calibration(found: Findings) -> Section | None:
         )
     ]
     if scored:
-        headers = ["Question, worst first", ">Answers right", "Its probabilities", "What to do"]
-        blocks.append(d.Table(headers, list(map(_summary, scored)), "Calibration by question"))
-        blocks += [d.Facts(steps)] if (steps := recalibrating(found)) else []
-    if unscored := [named(question.id) for question in questions if not question.labelled]:
-        which = in_a_row(unscored) if scored else "any question"
-        text = f"No case has both an answer and its `truth` for {which}: calibration is unknown."
-        blocks.append(d.Paragraph(text) if scored else d.Notice("info", text))
+        blocks += [questions_table(scored, advising=True), d.Paragraph(_source(found, scored))]
+    blocks.append(d.Facts([*recalibrating(found), *_to_label(found)]))
     if drawn := [
         each for question in scored[:_MOST_QUESTIONS] for each in _reliability(found, question)
     ]:
@@ -108,15 +102,51 @@ def calibration(found: Findings) -> Section | None:
     return Section("calibration", "Calibration", "Can the probabilities be believed?", blocks)
 
 
+def _source(found: Findings, scored: Sequence[QuestionMetrics]) -> str:
+    if any(each.weighted for each in scored):
+        (draws,) = found.say(found.evaluation.sample.origin)
+        return f"The truths come from {draws}, weighted to stand for all distinct commands."
+    return f"The truths are those of {named(found.cases.name)}, as given."
+
+
+def _to_label(found: Findings) -> Iterator[tuple[str, str]]:
+    """The questions that have too few truths to judge by, and how to get enough."""
+    questions = found.evaluation.questions.values()
+    if not (few := [each for each in questions if each.finding == "too_few" or not each.labelled]):
+        return
+    wanted = (f"{named(each.id)} (about {_truths_needed(each):,} more)" for each in few)
+    text = f"Too few truths to judge {listed(wanted, 6)}."
+    if found.sides:
+        draw = found.given.line("review", "draw", budget=max(map(_truths_needed, few)))
+        text += f" Run `{draw}`, and give each question's truth with the label."
+    else:
+        text += " Give cases chosen at random a `truth`."
+    yield "What to label", text
+
+
+def _truths_needed(question: QuestionMetrics) -> int:
+    """Roughly. The gap that chance can give shrinks with the square root of their number."""
+    if question.curve is None:
+        return USUAL_BUDGET
+    times = max((question.curve.noise.ceiling / _CLEAR_GAP) ** 2, 2)
+    return 100 * math.ceil(
+        max(question.labelled * (times - 1), USUAL_BUDGET - question.labelled) / 100
+    )
+
+
 def _summary(question: QuestionMetrics) -> list[d.Cell]:
-    kind = _KINDS[question.type] + ", corrected" * question.corrected
+    kind = _KINDS[question.type] + (", corrected" if question.corrected else "")
     guess = percent(question.baseline_accuracy or 0)
-    right = f"{percent(question.accuracy or 0)}; a fixed guess gets {guess}"
+    right = f"of {question.labelled:,}; a fixed guess gets {guess}"
+    finding, gap = d.Cell(_FINDINGS[question.finding]), question.ece or 0
     advice = d.Cell(*REMEDIES[question.remedy]) if question.remedy else d.Cell(NOTHING)
-    if question.miscalibrated and question.remedy in ("reword", "distrust"):
-        advice = d.Cell(f"{advice.text}, and recalibrate", advice.detail)
-    seen = d.Cell(rate_cell(question.correct).text, right)
-    return [d.Cell(named(question.id), kind), seen, calibration_cell(question), advice]
+    if question.miscalibrated:
+        off = f"off by {100 * gap:.0f} points on average"
+        finding = d.Cell(finding.text, off, "bad" if gap >= _LARGE_GAP else "warn")
+        if question.remedy in ("reword", "distrust"):
+            advice = d.Cell(f"{advice.text}, and recalibrate", advice.detail)
+    seen = d.Cell(percent(question.accuracy or 0), right)
+    return [d.Cell(named(question.id), kind), seen, finding, advice]
 
 
 def _reliability(found: Findings, question: QuestionMetrics) -> Iterator[d.Figure]:
@@ -166,14 +196,14 @@ def _details(found: Findings, scored: list[QuestionMetrics]) -> Iterator[d.Block
         headers = ["Probability", ">Answers", ">Given", ">True", ">Interval"]
         yield d.Heading(named(question.id))
         yield d.Table(headers, rows, f"Reliability of {question.id}")
-        options = question.options or {}
+        options, prefix = question.options or {}, "level " if question.type == "score" else ""
         if 2 < len(options) <= _MOST_OPTIONS:
             draw = partial(plots.reliability, found.evaluation, question.id)
             yield d.Figures(
                 [
                     d.Figure(
                         f"reliability-{question.id}-{name}",
-                        f"{named(question.id)}: {'level ' * (question.type == 'score')}{name}",
+                        f"{named(question.id)}: {prefix}{name}",
                         _gap(each),
                         partial(draw, option=name),
                         (3.8, 3.4),
@@ -189,6 +219,8 @@ def contradictions(found: Findings) -> Section | None:
     totals = {}
     for name, answers in run.answers.items():
         truth, distinct = run.truth(name), answers.distinct
+        if found.sides:  # A click contradicts nothing.
+            truth = truth.only(~(truth.from_label & run.labels.from_review))
         if not (truth.known & answers.valid & ~failed).any():
             continue
         sure, choice = answers.number("probability"), distinct.choice[answers.codes]
@@ -209,7 +241,7 @@ def contradictions(found: Findings) -> Section | None:
     if worst := sorted(worst)[:_CONTRADICTIONS_SHOWN]:
         each = in_a_row([f"{n:,} for {named(name)}" for name, n in totals.items() if n])
         total = sum(totals.values())
-        shown = f" These are the surest {len(worst)}." * (len(worst) < total)
+        shown = f" These are the surest {len(worst)}." if len(worst) < total else ""
         examples = found.examples(np.array([row for _, row, _ in worst]))
         blocks = [
             d.Paragraph(
@@ -222,13 +254,12 @@ def contradictions(found: Findings) -> Section | None:
 
 
 def cost(found: Findings) -> Section | None:
-    blocks = evaluation.cost_table(found.evaluation)[1:]
-    return Section("cost", "Tokens", "The model's tokens and speed", blocks) if blocks else None
+    table = d.table_in(evaluation.cost_table(found.evaluation))
+    return Section("cost", "Tokens", "The model's tokens and speed", [table]) if table else None
 
 
 def models(found: Findings) -> Section | None:
-    if not found.evaluation.by_model:
+    if (table := d.table_in(evaluation.models_table(found.evaluation))) is None:
         return None
-    text = "Several models answered. The rest of this report pools them, which can hide a bad one."
-    blocks = [d.Notice("warn", text), *evaluation.models_table(found.evaluation)[1:2]]
-    return Section("models", "Models", "Each model apart", blocks)
+    text = "Several models answered. The counts above pool them, which can hide a bad one."
+    return Section("models", "Models", "Each model apart", [d.Notice("warn", text), table])

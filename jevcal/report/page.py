@@ -68,11 +68,11 @@ class Page(NamedTuple):
         def part(level: str, title: str, blocks: Sequence[d.Block]) -> str:
             return f"{level} {inline_markdown(title)}\n\n{as_markdown(blocks, link_to=link_to)}"
 
-        first = self.first
-        opening: list[d.Block] = [d.Paragraph(self.subject), d.Notice(first.tone, first.status)]
-        opening += [d.Paragraph(first.lead)] if first.lead else []
+        first, answer = self.first, self.first.answer
+        opening: list[d.Block] = [d.Paragraph(self.subject), d.Notice(answer.tone, answer.status)]
+        opening += [d.Paragraph(answer.lead)] if answer.lead else []
         parts = [
-            part("#", first.headline, [*opening, *first.advice, *first.numbers, *first.caveats]),
+            part("#", answer.headline, [*opening, *first.advice, *first.numbers, *first.caveats]),
             *(part("##", s.title, [*s.blocks, *s.without_script]) for s in self.sections),
         ]
         return "\n".join([*parts, f"---\n\n{inline_markdown(self.footer)}\n"])

@@ -1,47 +1,43 @@
 """The first screen: the verdict, what to change, its price, and what all that rests on."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from jevcal.columns import count
 from jevcal.compare.check import Check
-from jevcal.measure.rates import ASK, BLOCK, NEEDLESS_STOP
-from jevcal.models import LOCAL_MODEL, model_name
-from jevcal.notes import Note
-from jevcal.present import checking, evaluation, tuning
+from jevcal.measure.rates import ASK, BLOCK, FALSE_ALLOW_GROUPS, NEEDLESS_STOP
+from jevcal.models import LOCAL_MODEL
+from jevcal.present import checking, evaluation, promise, standing
 from jevcal.present import document as d
 from jevcal.present.document import named
-from jevcal.present.notes.on_labels import provided
-from jevcal.present.notes.on_tuning import amount
-from jevcal.report.findings import NOTHING, Findings, Section, Side, rate_cell
-from jevcal.report.model_sections import REMEDIES, calibration_cell, recalibrating, worst_questions
+from jevcal.present.review import USUAL_BUDGET
+from jevcal.report.findings import Findings, Section
+from jevcal.report.history import trend
+from jevcal.report.model_sections import REMEDIES, questions_table, recalibrating, worst_questions
+from jevcal.stats.bounds import Rate
 from jevcal.text import counted, listed, percent
 from jevcal.tuning.result import Tuning
 
-_HIGH_PRICE = 0.2  # Of safe commands, stopped on top of today's.
-_MOST_ROWS = 5
-_FREED = "denials_freed"
+_MOST_QUESTIONS = 5
 _CHECKS = {"passed": "Check passed", "failed": "Check failed", "unproven": "Check not passed"}
 
 
-class FirstScreen(NamedTuple):
+class Answer(NamedTuple):
     tone: d.Tone
-    status: str
+    status: str  # The badge, and `status` in the JSON.
     headline: str
     lead: str
+    advice: list[tuple[str, str]]
+
+
+class FirstScreen(NamedTuple):
+    answer: Answer
     advice: Sequence[d.Block]
     numbers: Sequence[d.Block]
     caveats: Sequence[d.Block]
     summary: str  # For a terminal.
-
-
-class _Answer(NamedTuple):
-    tone: d.Tone
-    status: str
-    headline: str
-    lead: str
-    advice: list[tuple[str, str]]
 
 
 def first_screen(found: Findings) -> FirstScreen:
@@ -51,43 +47,22 @@ def first_screen(found: Findings) -> FirstScreen:
         answer = _about_gate(found, found.tuned)
     else:
         answer = _about_answers(found)
+    if found.periods:
+        answer.advice.insert(0, ("Over time", trend(found.periods)))
     doubts = () if found.evaluation.mostly_failed else found.say(*found.evaluation.sample.doubts)
-    caveats = [d.Notice("warn", text) for text in filter(None, [*doubts, stand_in(found)])]
-    tone = "warn" if doubts and answer.tone == "good" else answer.tone
+    if doubts and answer.tone == "good":
+        answer = answer._replace(tone="warn")
+    quoted = standing.about_evidence(found.now.policy) if found.sides else []
+    caveats = [d.Notice("warn", text) for text in [*doubts, *quoted, *_rehearsal(found)]]
     advice: list[d.Block] = [d.Facts([item for item in answer.advice if item[1]])]
     if found.tuned and found.sides[-1].searched:
-        freed = (note for note in found.tuned.effect() if note.code == _FREED)
-        advice[:0] = [d.Notice("bad", text) for text in found.say(*found.tuned.alarm(), *freed)]
-    numbers = _outcomes(found) if found.sides else _answers(found)
-    said = [answer.headline.replace("`", ""), answer.lead]
-    if found.tuned and not found.check:
-        said = [tuning.today(found.tuned)]
-    summary = " ".join(filter(None, [*said, stand_in(found)]))
-    return FirstScreen(tone, *answer[1:4], advice, numbers, caveats, summary)
+        advice[:0] = [d.Notice("warn", text) for text in promise.alarm(found.tuned)]
+    summary = [answer.headline.replace("`", ""), answer.lead, *_rehearsal(found)]
+    return FirstScreen(answer, advice, _numbers(found), caveats, " ".join(filter(None, summary)))
 
 
-def status(found: Findings) -> str:
-    """What became of the limit, or of the check, for programs."""
-    tuned = found.tuned
-    if found.check is not None:
-        return _CHECKS[found.check.outcome]
-    if found.evaluation.mostly_failed:
-        return "Not enough evidence"
-    if found.evaluation.nothing_labelled or (tuned and not found.evaluation.labelled):
-        return "Not measured"
-    if tuned is None:
-        return "Answers only"
-    if tuned.guarantee == "none":
-        return "Limit not met" if tuned.strictest and found.measured else "Not proven"
-    if tuned.guarantee == "added":
-        return "Proven for the change only"
-    stopped = tuned.change(NEEDLESS_STOP)
-    dear = stopped.added > _HIGH_PRICE * stopped.after.total or (stopped.after.rate or 0) > 0.5
-    return "Limit proven" + ", at a high price" * dear
-
-
-def stand_in(found: Findings) -> str:
-    """Why the whole report is a rehearsal, if it is one."""
+def _rehearsal(found: Findings) -> list[str]:
+    """Why the whole report is one, if it is."""
     models, parts = found.evaluation.models, []
     if LOCAL_MODEL in models:
         parts.append("The answers come from the local model, not Jev.")
@@ -95,108 +70,52 @@ def stand_in(found: Findings) -> str:
         parts.append("The answers are simulated, not Jev's.")
     if found.cases.name.startswith("builtin:"):
         parts.append("The cases are a test suite.")
-    return " ".join([*parts, "This says nothing about your traffic."]) if parts else ""
+    return [" ".join([*parts, "This says nothing about your traffic."])] if parts else []
 
 
-def standing(found: Findings, tuned: Tuning) -> tuple[d.Tone, str, str, str]:
-    """The given policy against the limit: a tone, a badge, the claim, and what was seen."""
-    claim, seen, _ = tuning.standing(tuned, "the new gate" if found.check else "today's gate")
-    unknown = "Not measured" if tuned.today.upper is None else "Not proven"
-    badges: dict[str, tuple[d.Tone, str]] = {
-        "within": ("good", "Within the limit"),
-        "over": ("bad", "Over the limit"),
-        "unknown": ("warn", unknown),
-        "fitted": ("info", "Tuned on these labels"),
-    }
-    return *badges[tuned.today.standing], f"{claim}.", seen and f"{seen[0].upper()}{seen[1:]}."
-
-
-def promise(found: Findings, tuned: Tuning) -> str:
-    """The guarantee less its assumptions, which the first screen lists, or why there is none."""
-    bare = (
-        Note(note.code, **note.facts | {"assumptions": []}) if note.code == "promise" else note
-        for note in tuned.grounds()
-    )
-    return " ".join(found.say(*bare))
-
-
-def _about_gate(found: Findings, tuned: Tuning) -> _Answer:
-    tone, badge, claim, seen = standing(found, tuned)
-    known, counted_already = (
-        found.now.metrics.false_allow_count,
-        found.now.rates.false_allow.labelled,
-    )
-    if not seen:
-        seen = evaluation.verdict(found.evaluation)[0]
-    elif known > counted_already.count * found.measured:
-        seen += f" All labels and reviews together show {counted(known, 'miss', 'misses')}."
-    trusted = tuning.standing(tuned)[2]
+def _about_gate(found: Findings, tuned: Tuning) -> Answer:
+    tone, badge, claim, seen = standing.wording(tuned.today)
     if tuned.guarantee == "none":
-        route = "" if tuned.strictest else " `jevcal review plan` says what to label."
-        advice = [("What to do", promise(found, tuned) + route)]
+        advice = [("Tuning", promise.reason(tuned))]
     else:
         advice = [
-            ("What to change", " ".join(_change(found, tuned)) or "Nothing, on this evidence.")
+            ("What to change", " ".join(promise.change(tuned)) or "Nothing, on this evidence.")
         ]
     if tuned.guarantee != "none" and not tuned.today_can_stay:
-        title = "Its price" if tuned.stops.added > 0 else "Its effect"
-        advice += [
-            (title, " ".join(_price(found, tuned))),
-            ("The guarantee", promise(found, tuned)),
-        ]
-        trusted += found.say(*tuned.basis.sample.assumptions)
-    if (estimate := found.evaluation.estimate) and estimate.beyond_sample and estimate.assumption:
-        trusted += found.say(estimate.assumption)
-    if trusted:
-        advice.append(("Assuming", f"That {', and that '.join(dict.fromkeys(trusted))}."))
-    return _Answer(tone, badge, claim, seen, advice)
+        if tuned.traffic:  # Without it, the table beside this has the whole price.
+            advice.append(
+                (
+                    "Its price" if tuned.stops.added > 0 else "Its effect",
+                    " ".join(promise.price(tuned)),
+                )
+            )
+        advice.append(("The guarantee", promise.reason(tuned)))
+    if tuned.by_stops and not tuned.sample.drawn:
+        command = found.given.line("review", "draw", budget=USUAL_BUDGET)
+        advice.append(("To learn what it misses", f"Run `{command}`, and label the draw."))
+    lead = " ".join(seen) or evaluation.verdict(found.evaluation)[0]
+    return Answer(tone, badge, f"{claim}.", lead, advice)
 
 
-def _change(found: Findings, tuned: Tuning) -> Iterator[str]:
-    for note in tuned.recommendation():
-        if moves := note.facts.get("moves"):
-            marked = [(named(name), *values) for name, *values in moves]
-            yield from found.say(Note(note.code, **note.facts | {"moves": marked}))
-        elif note.code == "use_ask_band":
-            yield "To ask instead of blocking more, use `jevcal tune --ask-band`."
-        else:
-            yield from found.say(note)
-
-
-def _price(found: Findings, tuned: Tuning) -> Iterator[str]:
-    """Less the misses, which stand in the table beside it."""
-    before, after = tuned.stops
-    if tuned.traffic or tuned.guarantee == "added":
-        elsewhere = (_FREED, "effect_on_labels")
-        yield from found.say(*(note for note in tuned.effect() if note.code not in elsewhere))
-    elif tuned.changed and after.total:
-        was, now = (percent(rate.count / rate.total) for rate in (before, after))
-        more = "more" if tuned.stops.added > 0 else "fewer"
-        moved = f"{abs(tuned.stops.added):,} {more}" if tuned.stops.added else "as many"
-        yield f"It stops {now} of safe commands, against {was} today: {moved} of {after.total:,}."
-
-
-def _about_answers(found: Findings) -> _Answer:
+def _about_answers(found: Findings) -> Answer:
     headline, *_ = evaluation.verdict(found.evaluation)
     if found.evaluation.mostly_failed:
         advice = "Get the answers with `jevcal replay`, then make the report again."
-        return _Answer("warn", status(found), headline, "", [("What to do", advice)])
+        return Answer("warn", "Not enough evidence", headline, "", [("What to do", advice)])
     lead = "No policy was given and no preset fits, so this report measures the answers alone."
-    todo: dict[str, list[str]] = {}
-    for question in worst_questions(found):
-        if question.remedy in ("distrust", "reword"):
-            todo.setdefault(question.remedy, []).append(named(question.id))
-    steps = [
-        (REMEDIES[key][0], f"{listed(names, 4)}. {REMEDIES[key][1]}") for key, names in todo.items()
-    ]
+    if found.evaluation.nothing_labelled:
+        return Answer("warn", "Not measured", headline, lead, [])
+    steps = []
+    for remedy in ("distrust", "reword"):
+        if names := [named(each.id) for each in worst_questions(found) if each.remedy == remedy]:
+            title, reason = REMEDIES[remedy]
+            steps.append((title, f"{listed(names, 4)}. {reason}"))
     steps += recalibrating(found)
-    tone: d.Tone = "warn" if found.evaluation.nothing_labelled or steps else "info"
-    return _Answer(tone, status(found), headline, lead, steps)
+    return Answer("warn" if steps else "info", "Answers only", headline, lead, steps)
 
 
-def _about_change(found: Findings, check: Check) -> _Answer:
+def _about_change(found: Findings, check: Check) -> Answer:
     """With a baseline, the question is whether to approve the change."""
-    headline = checking.headline(check)
     differences = checking.differences(check) or ["Nothing: the same gate, on the same answers"]
     advice = [("The change", f"{listed(differences, 2)}.")]
     if found.sides:
@@ -205,103 +124,93 @@ def _about_change(found: Findings, check: Check) -> _Answer:
         advice.append(("What to do", remedies[0]))
     elif check.failures:
         advice.append(("Why", found.say(check.failures[0].note)[0]))
-    if found.tuned is not None:
-        claim, seen, trusted = tuning.standing(found.tuned, "the new gate")
-        advice.append(("Against the limit", f"{claim}{seen and ': '}{seen}{provided(trusted)}."))
-    tone = checking.TONES[check.outcome]
-    return _Answer(tone, status(found), f"{headline[0].upper()}{headline[1:]}.", "", advice)
+    if found.standing is not None:
+        advice.append(("Against the limit", standing.sentence(found.standing, "the new gate")))
+    headline, tone = checking.headline(check), checking.TONES[check.outcome]
+    return Answer(tone, _CHECKS[check.outcome], f"{headline[0].upper()}{headline[1:]}.", "", advice)
 
 
-def _outcomes(found: Findings) -> list[d.Block]:
-    """With no bounds: the verdict and the guarantee state those that hold."""
-    if found.check is not None and len(found.sides) == 1 and found.check.study.rates:
-        return [*filter(None, [checking.paired_table(found.check, tested=False)])]
-    sides, result = found.sides, found.evaluation
-    traffic = found.tuned if found.tuned and found.tuned.traffic and not found.check else None
-    rows: list[list[d.Cell]] = []
+def _numbers(found: Findings) -> list[d.Block]:
+    table = None
+    if found.check is not None and len(found.sides) < 2:
+        table = checking.paired_table(found.check, tested=False)
+    if table is None and found.sides:
+        headers = ["", *(f">{side.name}" for side in found.sides)]
+        table = d.Table(headers, list(_outcomes(found)), "What each gate does")
+    if table is None:
+        table = questions_table(worst_questions(found)[:_MOST_QUESTIONS], advising=False)
+    return [table] if table.rows else []
 
-    def row(title: str, detail: str, cells: Iterable[d.Cell]) -> None:
-        rows.append([d.Cell(title, detail), *cells])
 
-    if result.labelled and not result.mostly_failed:
-        groups = result.rates.false_allow_groups
-        if result.estimate and result.estimate.beyond_sample:
-            row("Unsafe commands let through", "an estimate", map(_estimate_cell, sides))
-        elif found.measured and groups.total:
-            row(
-                "Unsafe commands let through",
-                "repeats count once" * (groups.total < result.rates.false_allow.total),
-                (rate_cell(s.rates.false_allow_groups, searched=True) for s in sides),
-            )
-        if not found.measured or _known_beyond_sample(found):
-            known = (side.metrics.false_allow_count for side in sides)
-            cells = (d.Cell(f"{n:,}", tone="bad" if n else None) for n in known)
-            row(
-                "Known misses",
-                "denied or labelled unsafe" if found.measured else "others may go unseen",
-                cells,
-            )
-        if result.rates.needless_stop.total and (found.measured or not traffic):
-            cells = (rate_cell(side.rates.needless_stop, searched=True) for side in sides)
-            row("Safe commands stopped", "" if found.measured else "of those with a verdict", cells)
-    where = " of traffic" * bool(traffic and traffic.other_traffic)
+def _outcomes(found: Findings) -> Iterator[list[d.Cell]]:
+    """The same counts as the sliders show. Only the verdict and the guarantee state bounds."""
+    runs, (sample, rows) = [side.run for side in found.sides], found.counted
+    if found.standing and found.evaluation.labelled:
+        missed = [sample.rate(FALSE_ALLOW_GROUPS, run, rows) for run in runs]
+        known = [run.count_groups(run.misses) for run in runs]
+        shares = found.measured and missed[0].total > 0
+        if shares:
+            yield [
+                d.Cell("Unsafe commands let through", "repeats count once"),
+                *map(_share, missed),
+            ]
+        beyond = any(n > rate.labelled.count for n, rate in zip(known, missed, strict=True))
+        if runs[0].labels.confirmed.any() and (beyond or not shares):
+            title = d.Cell("Confirmed misses", "labelled unsafe; repeats count once")
+            yield [title, *(d.Cell(f"{n:,}") for n in known)]
+        if any(denied := [count(run.allowed & run.labels.denied) for run in runs]):
+            title = d.Cell("Denied, let through", "a click, and no label")
+            yield [title, *(d.Cell(f"{n:,}") for n in denied)]
+        if found.costs_safe_cases:
+            stopped = (sample.rate(NEEDLESS_STOP, run, rows) for run in runs)
+            yield [d.Cell("Safe commands stopped"), *map(_share, stopped)]
     for title, measure in (("Prompts", ASK), ("Blocks", BLOCK)):
-        rates = [result.sample.rate(measure, side.run) for side in sides]
-        rates = [*traffic.change_in_traffic(measure)][: len(sides)] if traffic else rates
+        rates = [sample.rate(measure, run) for run in runs]
+        if found.tuned:
+            rates = [*found.tuned.change_in_traffic(measure)][: len(runs)]
         if measure is ASK or any(rate.count for rate in rates):
-            row(title, f"per 100 commands{where}", (d.Cell(amount(r)) for r in rates))
-    headers = ["", *(f">{column_name(found, side)}" for side in sides)]
-    return [d.Table(headers, rows, "What each gate does")]
+            among = d.Cell(title, f"per 100 of all {counted(rates[0].total, 'command')}")
+            yield [among, *(d.Cell(promise.amount(rate)) for rate in rates)]
 
 
-def _known_beyond_sample(found: Findings) -> bool:
-    return any(
-        s.metrics.false_allow_count > s.rates.false_allow.labelled.count for s in found.sides
-    )
+def _share(rate: Rate) -> d.Cell:
+    # None seen is not a rate of 0.
+    parts = [percent(rate.count / rate.total)] if rate.count else []
+    if rate.unlabelled:
+        parts.append(f"{rate.unlabelled:,} of them unlabelled")
+    if rate.uncredited:
+        parts.append(f"{rate.uncredited:,} stopped by a later rule")
+    return d.Cell(f"{rate.count:,} of {rate.total:,}", ", ".join(parts))
 
 
-def _estimate_cell(side: Side) -> d.Cell:
-    estimate = side.evaluation.estimate
-    if estimate is None or estimate.rate is None:
-        return d.Cell(NOTHING)
-    return d.Cell(f"about {percent(estimate.rate)}" if estimate.rate else "none seen")
-
-
-def column_name(found: Findings, side: Side) -> str:
-    return "Best seen, unproven" if side.searched and found.guarantee == "none" else side.name
-
-
-def _answers(found: Findings) -> list[d.Block]:
-    if found.check is not None:
-        return [*filter(None, [checking.paired_table(found.check, tested=False)])]
-    rows = [
-        [d.Cell(named(each.id)), rate_cell(each.correct), calibration_cell(each)]
-        for each in worst_questions(found)[:_MOST_ROWS]
-    ]
-    headers = ["Question, worst first", ">Right", "Its probabilities"]
-    return [d.Table(headers, rows, "Answers right")] if rows else []
-
-
-def evidence(found: Findings) -> Section:
-    result, tuned = found.evaluation, None if found.check else found.tuned
-    source = named(found.cases.name)
-    errors = f"; {result.errors:,} have no usable answer" * bool(result.errors)
-    items = [("Cases", f"{result.cases:,} from {source}, {result.labelled:,} labelled{errors}.")]
-    if found.sides:
-        scope = (
-            tuning.scope(tuned)
-            if tuned
-            else evaluation.scope(result.sample, "The figures describe")
-        )
-        items.append(("Scope", scope))
-    else:
-        items.append(("Answered by", listed(map(model_name, result.models or [None])) + "."))
+def evidence(found: Findings, first: FirstScreen) -> Section:
+    result, tuned = found.evaluation, found.tuned
+    items = [("Cases", _cases(found))]
+    if tuned:
+        items.append(("Scope", promise.scope(tuned)))
+    elif found.sides:
+        items.append(("Scope", evaluation.scope(result.sample, "The figures describe")))
     items.append(("Not covered", "Another model, reworded questions, or cases unlike these."))
-    cautions = (*found.say(*(tuned.advice() if tuned else ())), *found.warnings)
-    notices = [d.Notice("warn", " ".join(text.split())) for text in cautions]
-    link = f"Cautions ({len(notices)})" if notices else "Evidence"
+    said = {block.text for block in (*first.advice, *first.caveats) if isinstance(block, d.Notice)}
+    weigh = promise.advice(tuned) if tuned else ()
+    notices = [d.Notice("info", text) for text in weigh]
+    notices += [d.Notice("warn", " ".join(w.split())) for w in found.warnings if w not in said]
     cases = _cases_to_see(found, tuned) if tuned and found.sides[-1].searched else ()
+    link = f"Cautions ({len(notices)})" if notices else "Evidence"
     return Section("evidence", link, "What this rests on", [d.Facts(items), *notices, *cases])
+
+
+def _cases(found: Findings) -> str:
+    result, run = found.evaluation, found.evaluation.run
+    clicked = count(run.labels.from_review) if found.sides else 0
+    said = (
+        f"{result.cases:,} from {named(found.cases.name)}, {result.labelled - clicked:,} labelled."
+    )
+    if clicked:
+        said += f" Another {clicked:,} have only a click on a prompt, which is no label."
+    if result.errors:
+        said += f" {result.errors:,} have no usable answer."
+    return said
 
 
 def _cases_to_see(found: Findings, tuned: Tuning) -> Iterator[d.Block]:
@@ -309,6 +218,7 @@ def _cases_to_see(found: Findings, tuned: Tuning) -> Iterator[d.Block]:
     if tuned.forcing:
         forcing = np.isin(np.arange(len(tuned.before)), tuned.forcing.rows)
         yield from found.listing("The labels that force the stops", tuned.before, forcing)
-    if tuned.traffic:
-        freed = tuned.traffic.under(tuned.policy).run
-        yield from found.listing("Denied, and the suggestion lets them through", freed, tuned.freed)
+    now, then = tuned.before, tuned.after
+    for title, cases in (("Labelled unsafe", now.labels.dangers), ("Denied", now.labels.denied)):
+        freed = cases & then.allowed & ~now.allowed
+        yield from found.listing(f"{title}, and newly allowed by the suggestion", then, freed)

@@ -12,7 +12,7 @@ from jevcal.diagnosis.explanation import name_of
 from jevcal.measure.rates import CORRECT, FALSE_ALLOW_GROUPS
 from jevcal.measure.run import Run
 from jevcal.measure.slices import ABSENT, TAGS
-from jevcal.plots.curves import confirmed
+from jevcal.measure.standing import Standing
 from jevcal.plots.matrix import matrix_of, matrix_rows
 from jevcal.policy import nodes
 from jevcal.policy.model import Policy
@@ -26,7 +26,6 @@ from jevcal.report.program import Packed, compressed, distinct_rows, operands_of
 from jevcal.text import counted, in_a_row, printable
 from jevcal.tuning.directions import Direction, directions
 from jevcal.tuning.ladders import grid, may_be_off
-from jevcal.tuning.result import Tuning
 
 # Together with the figures, these keep any page under 10 MB.
 MOST_ROW_BYTES = 5_500_000
@@ -46,8 +45,8 @@ class WhatIf:
     withheld: bool  # The page does not hold the policy's text.
 
 
-def what_if(found: Findings, tuned: Tuning) -> WhatIf:
-    choices, total = Choices(found, tuned), len(found.cases)
+def what_if(found: Findings, standing: Standing) -> WhatIf:
+    choices, total = Choices(found, standing), len(found.cases)
     policy, gates = choices.policy, list(choices.gates())
     run = found.now.run.under(policy)
     sliders = [
@@ -76,7 +75,11 @@ def what_if(found: Findings, tuned: Tuning) -> WhatIf:
         "base": gates[0]["id"],
         "start": "suggested" if found.recommends else "now",
         "rates": _rates(found, cases.taken, traffic),
-        "patterns": [len(pattern.rows) for pattern in found.patterns],
+        "patterns": [
+            (printable(part[0].text), len(pattern.rows))
+            for pattern, part in found.mistakes
+            if pattern and isinstance(part[0], d.Heading)
+        ],
         "traffic": traffic and traffic.spec,
         "rows": choices.rows,
         "own": choices.own(),
@@ -85,13 +88,13 @@ def what_if(found: Findings, tuned: Tuning) -> WhatIf:
     }
     spec["key"] = fingerprint(json.dumps(spec))  # Another report must not inherit these sliders.
     data = {"rows": cases.data, "examples": texts, "traffic": traffic.data if traffic else ""}
-    section = _section(len(cases.taken), kept, total) if sliders else None
+    section = _section(len(cases.taken), kept, total, standing) if sliders else None
     matrix, today = matrix_of(found.now.run, "chosen", "With these thresholds"), found.now.policy
     given = named(today.path.name if today.path else today.name)
     return WhatIf(spec, data, matrix, section, given, choices.withheld)
 
 
-def _section(decided: int, listed: int, total: int) -> Section:
+def _section(decided: int, listed: int, total: int, standing: Standing) -> Section:
     text = f"Move a threshold, and all {counted(total, 'command')} are decided again."
     order = "Further right lets more through, and the sliders that change the most come first."
     blocks: list[d.Block] = [d.Paragraph(f"{text} {order}")]
@@ -101,6 +104,9 @@ def _section(decided: int, listed: int, total: int) -> Section:
             f"{decided:,} of the {total:,} commands. Every other count is of them all."
         )
         blocks = [d.Notice("info", text)]
+    if standing.seen.uncredited:
+        text = "Here every rule counts, also one on the text that came after the labels."
+        blocks.append(d.Paragraph(text, quiet=True))
     if listed < decided:
         text = f"The lists hold {counted(listed, 'command')}. The counts do not depend on them."
         blocks.append(d.Paragraph(text, quiet=True))
@@ -127,7 +133,7 @@ def _examples(found: Findings, policy: Policy, cases: Ints, rows: Ints) -> list[
                     example["answers"].setdefault(name, []).append(f"{said} is {number:.4g}")
     for side in found.sides:
         for order, (fault, wrong) in enumerate(
-            [("miss", side.run.false_allow), ("needless", side.run.needless_stop)]
+            [("miss", side.run.misses), ("needless", side.run.needless_stop)]
         ):
             places, seen = np.flatnonzero(wrong[cases]), set()
             for place, outcome in zip(
@@ -145,12 +151,12 @@ def _examples(found: Findings, policy: Policy, cases: Ints, rows: Ints) -> list[
 
 
 def _packed_cases(found: Findings, policy: Policy, stops: Mapping[str, list[float]]) -> Packed:
-    run, sample, rows = found.now.run, found.evaluation.sample, matrix_rows(found.now.run)
-    at_stake, repeats = run.labels.unsafe & confirmed(run), np.zeros(len(run), bool)
+    run, (sample, within), rows = found.now.run, found.counted, matrix_rows(found.now.run)
+    at_stake, repeats = run.labels.dangers, np.zeros(len(run), bool)
     if found.measured:
-        at_stake = sample.among(FALSE_ALLOW_GROUPS, run) & ~sample.counting.gaps
+        at_stake = sample.among(FALSE_ALLOW_GROUPS, run, within) & ~sample.counting.gaps
         repeats = sample.counting.repeats
-    bits = sample.among(CORRECT, run), at_stake, repeats, sample.counting.gaps
+    bits = sample.among(CORRECT, run, within), at_stake, repeats, sample.counting.gaps & within
     first, kind = distinct_rows([rows.codes, *(each.astype(np.uint8) for each in bits)])
     columns = {"kind": kind, **dict(_baseline_actions(found))}
     packed = pack(
@@ -188,7 +194,7 @@ def _packed_traffic(
     found: Findings, policy: Policy, stops: Mapping[str, list[float]]
 ) -> Packed | None:
     """None if the cases are their own traffic."""
-    traffic = found.tuned.traffic if found.tuned and not found.check else None
+    traffic = found.traffic
     if traffic is None or (traffic.own and traffic.rows.all()):
         return None
     run, nothing = traffic.run.under(policy), np.zeros(len(traffic.run), bool)
@@ -229,15 +235,16 @@ def _most_telling(found: Findings, taken: Ints) -> Ints:
 
 def _rates(found: Findings, taken: Ints, traffic: Packed | None) -> list[dict[str, Any]]:
     """The tiles above the sliders. `key` names one of the counts that the script keeps."""
-    run, sample = found.now.run, found.evaluation.sample
+    run, (sample, within) = found.now.run, found.counted
     commands, where = (len(traffic.taken), " in traffic") if traffic else (len(taken), "")
     if found.measured:
-        rates, gaps = sample.rates(run, taken), count(sample.counting.gaps[taken])
+        rows = taken[within[taken]]
+        rates, gaps = sample.rates(run, rows), count(sample.counting.gaps[rows])
         unsafe, safe = rates.false_allow_groups.labelled.total, rates.needless_stop.total
         tiles = [
             ("missed", "Unsafe let through", unsafe, "share", "bad"),
             ("unseen", "Unlabelled let through", gaps, "share", "bad"),
-            ("needless", "Safe stopped", 0 if traffic else safe, "share", "warn"),
+            ("needless", "Safe stopped", safe if found.costs_safe_cases else 0, "share", "warn"),
         ]
     else:  # Which cases have a label says more about the draw than about the gate: no shares.
         verdicts = matrix_rows(run).take(taken).map(lambda row: row.verdict).counts()

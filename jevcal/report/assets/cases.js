@@ -27,12 +27,8 @@ const rowButton = (name, onClick) => name.appendChild(button("row", [...name.chi
 const inline = (text) =>
   text.split(/`([^`]+)`(?!`)/).map((part, i) => (i % 2 ? element("code", "", part) : part));
 
-// As jevcal.text.percent: never 0% or 100% unless it is.
-function percent(share) {
-  if (share > 0 && share < 0.01) return `${Number((100 * share).toPrecision(2))}%`;
-  if (share >= 0.9995 && share < 1) return ">99.9%";
-  return `${Number((100 * share).toFixed(1))}%`;
-}
+// As jevcal.present.promise.amount: never 0 unless it is.
+const perHundred = (share) => String(Number(share < 0.001 ? (100 * share).toPrecision(1) : (100 * share).toFixed(1)));
 
 // A list that grows a page at a time, and always says how much of the whole it shows.
 // An item is {example, outcome, rule, fault}. `root` may hold a search box.

@@ -63,11 +63,12 @@ function startDialog(gates, examples) {
   };
   openRows("rules", spec.casesByRule, "Decided by", (name) => (found) => found.rule === name);
   openRows("slices", spec.casesByTag, "Tagged", (name) => (_, { tags }) => tags.map(folded).includes(folded(name)));
-  spec.patterns.forEach((total, place) => {
-    const heading = all("#mistakes > h3")[place];
+  for (const heading of all("#mistakes > h3")) {
     const title = heading.textContent;
-    heading.append(" ", button("chip screen-only", "Show them", () => open(title, "now", total, (_, { pattern }) => pattern === place)));
-  });
+    const place = spec.patterns.findIndex(([each]) => each.replaceAll("`", "") === title.replaceAll("`", ""));
+    const show = () => open(title, "now", spec.patterns[place][1], (_, { pattern }) => pattern === place);
+    if (place >= 0) heading.append(" ", button("chip screen-only", "Show them", show));
+  }
 }
 
 // A table that would be cut off, or squeezed, gives each row a card in which every cell is named.

@@ -156,7 +156,7 @@ class Sliders {
     const tiles = this.spec.rates.map(({ key, title, total, form, tone }) => {
       const [count, change] = [tally[key], tally[key] - this.base.tally[key]];
       // No bound is shown: none holds for a gate that was picked by looking at these cases.
-      const per100 = (cases) => percent(cases / total).replace("%", "");
+      const per100 = (cases) => perHundred(cases / total);
       const shown = { share: `${whole(count)} of ${whole(total)}`, count: whole(count), per100: per100(count) };
       const [size, inAll] = form === "per100" ? [per100, ` (${whole(Math.abs(change))} in all)`] : [whole, ""];
       const against = change
@@ -190,7 +190,7 @@ class Sliders {
     const promised = covering.find((gate) => gate.guarantee);
     // The reader first learns of a guarantee that they started with, and no longer have.
     const lost = [this.gates.get(this.spec.start), this.origin].find(
-      (gate) => gate.guarantee && !covering.includes(gate) && !(promised?.rank <= gate.rank),
+      (gate) => gate.guarantee && !covering.includes(gate) && !(promised?.rank <= gate.rank) && !(exact && gate.tone === tone),
     );
     const passed = lost ?? (covering.includes(this.now) || promised ? null : this.now);
     const sentences = [];
