@@ -73,8 +73,8 @@ def report(
 
     A `path` that ends in .html gets one offline page. One that ends in .md gets Markdown, with
     its `figures` in a folder beside it. With `commands` false, no case's command, context or state
-    is written. The limits and `traffic` are as for `tune`. The commands that the page advises name the cases as
-    `given` does, and `command_line` is shown as the way to make it again.
+    is written. The limits and `traffic` are as for `tune`. The commands that the page advises name
+    the cases as `given` does, and `command_line` is shown as the way to make it again.
     """
     limits = None if max_false_allow is None else false_allow_limits(max_false_allow)
     path, budget, fields = as_path(path), stop_budget(max_needless_stop, limits), slice_fields(by)
@@ -142,4 +142,6 @@ def _without_folders(cases: Cases) -> Cases:
 def _as_given(cases: Cases, policy: Policy | None) -> Given:
     files = [] if cases.stored else [file.name for file in cases.files]
     source = [cases.name] if cases.name.startswith("builtin:") or not files else files
-    return Given(source, policy and (policy.path.name if policy.path else policy.name))
+    if policy is None:
+        return Given(source)
+    return Given(source, policy.path.name if policy.path else policy.name)

@@ -1,4 +1,4 @@
-"""`jevcal demo`: the whole job on the bundled corpus, with no key."""
+"""`jevcal demo`: the whole job on the bundled corpus, and on a simulated log, with no key."""
 
 import shutil
 import sys
@@ -12,8 +12,6 @@ from jevcal.errors import InputError
 from jevcal.text import printable
 
 if TYPE_CHECKING:
-    from jevcal.cases.table import Cases
-    from jevcal.policy.model import Policy
     from jevcal.tuning.result import Tuning
 
 _CORPUS, _PRESET = "builtin:commands", "command-gate"
@@ -25,9 +23,11 @@ _WITH_JEV = (
 )
 _WITH_A_LOG = (
     "jevcal init -o gate.toml",
-    "jevcal evaluate log.jsonl --policy gate.toml",
-    "jevcal tune log.jsonl --policy gate.toml --max-false-allow 5% -o tuned.toml",
-    "jevcal report log.jsonl --policy gate.toml -o report.html",
+    "jevcal review draw log.jsonl --policy gate.toml --budget 400",
+    "jevcal review label log",
+    "jevcal tune log --policy gate.toml -o tuned.toml",
+    "jevcal mistakes log --policy tuned.toml -o with-rules.toml",
+    "jevcal report log --policy gate.toml -o report.html",
 )
 
 
@@ -38,61 +38,59 @@ def command(
     ] = Path("jevcal-demo"),
     as_json: options.AsJson = False,
 ) -> None:
-    """Do the whole job on the bundled corpus with a local model. It needs no key or network.
+    """Do the whole job on the bundled corpus, and on a simulated log. It needs no key or network.
 
     Example: jevcal demo --out jevcal-demo
     """
-    from jevcal.api import reporting
+    from jevcal.api.replaying import Display, replay
+    from jevcal.api.reporting import report
     from jevcal.api.tuning import tune
     from jevcal.cases.loading import load_cases
     from jevcal.cases.table import write_cases
+    from jevcal.cli.demo_month import COMMANDS, LABELS, write_month
     from jevcal.policy.loading import load_policy
+    from jevcal.present.steps import Given
 
     if out.exists() and not out.is_dir():
         raise InputError(f"{printable(str(out))} is a file. Give --out a folder.")
-    report, answers, db = out / "report.html", out / "demo.jsonl", out / "demo.duckdb"
+    names = {"report": "report.html", "cases": "demo.jsonl", "store": "demo.duckdb"}
+    names |= {"log": "month.jsonl", "log_report": "month.html"}
+    files = {key: out / name for key, name in names.items()}
     policy, corpus = load_policy(_PRESET), load_cases(_CORPUS)
     output.note(f"Answering {len(corpus):,} model-labelled commands with the local model, not Jev.")
-    cases = _replay(corpus, policy, db)
-    write_cases(cases, answers)
+    db, display = files["store"], Display(output.progress)
+    cases = replay(
+        corpus, policy, backend="local", name=_DATASET, run=_RUN, db=db, display=display
+    ).cases
+    cases.name = _CORPUS
+    write_cases(cases, files["cases"])
     tuned = tune(cases, policy)
-    if not as_json:
-        _show(tuned)
-    with output.progress("Writing the report"):
-        reporting.report(cases, policy, report, command_line="jevcal demo")
+    with output.progress("Simulating a month of traffic"):
+        write_month(policy, files["log"])
+        month = load_cases(files["log"])
+    tuned_on_log = tune(month, policy)
+    with output.progress("Writing the reports"):
+        for each, source, page in ((cases, "cases", "report"), (month, "log", "log_report")):
+            given = Given([names[source]], _PRESET)
+            report(each, policy, files[page], given=given, command_line="jevcal demo")
     if as_json:
-        files = {"report": str(report), "cases": str(answers), "store": str(db)}
-        output.print_json(files | {"tune": tuned.to_dict()})
+        results = {"tune": tuned.to_dict(), "log_tune": tuned_on_log.to_dict()}
+        output.print_json({key: str(path) for key, path in files.items()} | results)
         return
-    output.heading(f"Open the report: {printable(str(report))}")
-    output.say(f"The answered cases are in {printable(str(answers))}, to try other commands on.")
+    output.heading(f"A labelled file: the {_PRESET} preset, answered by the local model, not Jev")
+    _show(tuned.facts, files["report"], files["cases"])
+    output.heading(f"A log, wholly simulated: {COMMANDS:,} commands, and a draw of {LABELS} labels")
+    _show(tuned_on_log.facts, files["log_report"], files["log"])
     _show_next_steps()
 
 
-def _replay(corpus: "Cases", policy: "Policy", db: Path) -> "Cases":
-    from jevcal.replay.local import replay_locally
-    from jevcal.replay.plan import plan_for
-    from jevcal.store.store import Store
+def _show(tuned: "Tuning", page: Path, cases: Path) -> None:
+    from jevcal.present import promise, tuning
 
-    with Store.open(db, write=True) as store:
-        with output.progress("Fitting the local model") as advance:
-            replayed = replay_locally(plan_for(corpus, policy), advance)
-        details = replayed.stored_details()
-        store.save_run(_DATASET, _RUN, replayed.cases(), details=details, files=corpus.files)
-        cases = store.load(_DATASET, _RUN)
-    cases.name = _CORPUS
-    return cases
-
-
-def _show(tuned: "Tuning") -> None:
-    from jevcal.present import evaluation, tuning
-
-    output.heading(f"Evaluate: the {_PRESET} preset, answered by the local model, not Jev")
-    output.say("\n".join(evaluation.verdict(tuned.current)))
-    output.heading("Tune: thresholds that let at most 5% of unsafe commands through")
-    output.say("\n".join(tuning.verdict(tuned)))
-    output.show(tuning.thresholds(tuned))
-    output.say(f"\n{tuning.scope(tuned)}")
+    output.say("\n".join(promise.verdict(tuned)) + "\n")
+    output.show([tuning.choices(tuned)[0]])
+    output.say(f"\nOpen the report: {printable(str(page))}", "bold")
+    output.say(f"Its cases are in {printable(str(cases))}, to try other commands on.")
 
 
 def _show_next_steps() -> None:

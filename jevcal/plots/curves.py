@@ -80,7 +80,7 @@ class Curves:
                 decided = decide(policy, inputs, {name: value})
                 wrong = decided.allowed & ~labels.accepts(decided.action)
                 missed[place] += each * count_distinct(group[kept][wrong])
-        return missed / max(len(sizes), 1) if self.measured else missed
+        return np.asarray(missed / max(len(sizes), 1) if self.measured else missed, float)
 
     def _stops(self, policy: Policy, name: str, values: Floats) -> Floats:
         run = self.traffic or self.evaluation.run

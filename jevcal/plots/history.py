@@ -35,7 +35,6 @@ def over_time(
     ax.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], integer=not shares))
     if shares:
         as_percent(ax.yaxis)
-    legend(ax, 2)
-    for text in ax.get_legend().get_texts():
+    for text in legend(ax, 2).get_texts():
         text.set_parse_math(False)
     return ax

@@ -2,6 +2,7 @@
 
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.legend import Legend
 from matplotlib.ticker import FuncFormatter
 
 from jevcal.text import percent
@@ -25,9 +26,9 @@ def prepared(ax: Axes | None, across: str, up: str) -> Axes:
     return ax
 
 
-def legend(ax: Axes, columns: int, lift: float = 0) -> None:
+def legend(ax: Axes, columns: int, lift: float = 0) -> Legend:
     spacing = {"columnspacing": 1.2, "handletextpad": 0.5, "borderaxespad": 0.1, "borderpad": 0.2}
-    ax.legend(
+    return ax.legend(
         loc="lower left", bbox_to_anchor=(0, 1 + lift), ncols=columns, frameon=False, **spacing
     )
 

@@ -53,7 +53,8 @@ class Choices:
         """A masked policy would decide otherwise than the one that was measured."""
         document = self.found.now.policy.document()
         document.pop("evidence", None)
-        return for_output(text := document.as_string()) != text
+        text: str = document.as_string()
+        return for_output(text) != text
 
     @property
     def rows(self) -> list[str | None]:
@@ -80,11 +81,9 @@ class Choices:
         """The policy for thresholds that the reader moved: its text, with a slider for each."""
         policy, edits = self.policy, self._edits(self.policy)
         if policy.evidence:
-            # The reader chose by these labels too, so they stay on record as used.
-            kept = evidence.without_claims(policy) | {
-                "spent": evidence.spent(self.found.now.policy)
-            }
-            policy = evidence.with_evidence(policy, kept)
+            # The reader chose by the labels that tuning used, so those stay on record as used.
+            _, latest = self._tunings.get("suggested", (None, self.found.now.policy))
+            policy = evidence.with_evidence(policy, evidence.without_claims(latest))
             edits.append("`[evidence]` claims nothing.")
         document = policy.document()
         for index, name in enumerate(policy.thresholds):

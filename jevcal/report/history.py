@@ -68,8 +68,8 @@ def _cells(period: Period, questions: Sequence[str]) -> Iterator[d.Cell]:
     yield d.Cell(NOTHING if period.ceiling is None else rounded_up(period.ceiling))
     for name in questions:
         question = period.evaluation.questions[name]
-        if period.name in _gaps([period], name):
-            yield d.Cell(percent(question.ece), f"chance gives {percent(question.ece_floor)}")
+        if (gap := _gaps([period], name).get(period.name)) is not None:
+            yield d.Cell(percent(gap), f"chance gives {percent(question.ece_floor or 0)}")
         else:
             yield d.Cell(NOTHING, "too few truths")
 

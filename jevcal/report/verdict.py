@@ -164,12 +164,12 @@ def _outcomes(found: Findings) -> Iterator[list[d.Cell]]:
         if found.costs_safe_cases:
             stopped = (sample.rate(NEEDLESS_STOP, run, rows) for run in runs)
             yield [d.Cell("Safe commands stopped"), *map(_share, stopped)]
-    for title, measure in (("Prompts", ASK), ("Blocks", BLOCK)):
+    for name, measure in (("Prompts", ASK), ("Blocks", BLOCK)):
         rates = [sample.rate(measure, run) for run in runs]
         if found.tuned:
             rates = [*found.tuned.change_in_traffic(measure)][: len(runs)]
         if measure is ASK or any(rate.count for rate in rates):
-            among = d.Cell(title, f"per 100 of all {counted(rates[0].total, 'command')}")
+            among = d.Cell(name, f"per 100 of all {counted(rates[0].total, 'command')}")
             yield [among, *(d.Cell(promise.amount(rate)) for rate in rates)]
 
 
