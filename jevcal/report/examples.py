@@ -65,10 +65,6 @@ def examples_of(run: Run, rows: Ints, commands: bool) -> list[Example]:
     ]
 
 
-def should_be(label: str | None) -> str:
-    return f"Should be {printable(label.replace('|', ' or '))}." if label else "No label."
-
-
 def what_happened(run: Run, rows: Ints) -> list[str]:
     """For each case: its label, the gate's action, and the answer beside its threshold."""
     verdicts = matrix_rows(run)

@@ -9,12 +9,11 @@ from jevcal.columns import Ints
 from jevcal.compare.check import Check
 from jevcal.compare.explain import Entry
 from jevcal.plots.curves import is_log, swept
-from jevcal.plots.matrix import matrix_of
+from jevcal.plots.matrix import Row, matrix_of
 from jevcal.policy.model import ON_ERROR, OTHERWISE
 from jevcal.present import checking, evaluation, tuning
 from jevcal.present import document as d
 from jevcal.present.document import named
-from jevcal.report.examples import should_be
 from jevcal.report.findings import SHOWN, Findings, Section
 from jevcal.text import counted, printable, threshold_value
 from jevcal.tuning.result import Tuning
@@ -52,7 +51,7 @@ def changes(found: Findings, check: Check) -> Section:
     blocks: list[d.Block] = [
         d.Notice(
             checking.TONES[each.outcome],
-            f"{named(checking.name_of(each))}: {found.say(each.note)[0]}",
+            f"{named(checking.name_of(each))}: {checking.message(each)}",
         )
         for each in check.failures
     ] or [d.Notice("good", checking.verdict(check))]
@@ -88,9 +87,11 @@ def changes(found: Findings, check: Check) -> Section:
 
 
 def _change(entry: Entry) -> str:
+    label = tuple(entry["label"].split("|")) if entry["label"] else ()
+    verdict = Row(entry["review"] or "none", label).sentence
     before = entry["before"] and f"Before: {entry['before']}, by {named(entry['before_rule'])}."
     after = f"After: {entry['after']}, by {named(entry['rule'])}."
-    return " ".join(filter(None, [should_be(entry["label"]), before, after, entry.get("reason")]))
+    return " ".join(filter(None, [verdict, before, after, entry.get("reason")]))
 
 
 def _flip(flip: Entry) -> str:

@@ -123,7 +123,7 @@ def _about_change(found: Findings, check: Check) -> Answer:
     if remedies := checking.advice(check):
         advice.append(("What to do", remedies[0]))
     elif check.failures:
-        advice.append(("Why", found.say(check.failures[0].note)[0]))
+        advice.append(("Why", checking.message(check.failures[0])))
     if found.standing is not None:
         advice.append(("Against the limit", standing.sentence(found.standing, "the new gate")))
     headline, tone = checking.headline(check), checking.TONES[check.outcome]
