@@ -11,7 +11,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import lru_cache
 from itertools import pairwise
@@ -77,7 +77,7 @@ _PLACES = {
     "identified securestring": rf"(?i)\b(?:identified by|convertto-securestring) +(?={_QUOTE})",
     "password": r"\blogin \S{1,80} password ",
     # Arguments
-    "-": rf"\s(?:-[pPakstw]|--key|--value) +{_MIXED}",
+    "-p -a -k -s -t -w --value": rf"\s(?:-[pPakstw]|--key|--value) +{_MIXED}",
     "-u": rf"\s(?:-[uU]|--user(?:name)?) \S{{1,80}} -[pP] +{_ODD}"
     r"|\s(?:-U|--user)[ =]['\"]?[^\s%]{1,80}%",
     "curl http xh": rf"\b(?:curl|https?|xh){_SAME_COMMAND}"
@@ -119,6 +119,15 @@ _TOKEN = (
     rf"|(?:{_PREFIXES})(?=[\w.-]{{0,40}}[A-Z\d]|[a-z]{{20}})[\w-]{{10,}}(?:\.[\w-]{{8,}})*"
     r"|(?<![\w-])eyJ[\w-]{8,}(?:\.[\w-]*){1,4}|(?:SK|key-)[0-9a-f]{32}|\d{8,10}:AA[\w-]{30,})"
 )
+# A text, or JSON text, that does not match this has nothing to mask. It suits RE2 as well.
+ANY_CLUE = "(?i)" + "|".join(
+    [
+        *(clue for clues, _ in _CLUES_AND_PLACES for clue in clues if not re.match("-.$", clue)),
+        *_NAME_CLUES,
+        _PREFIXES,
+        r"-[pakstwu] |--user|-b |a[bks]ia|acca|eyJ|:AA|[\w+/\\=-]{24}|\\u(?:00[2-7]|2026)",
+    ]
+)
 # Every token and random key lies within such a run of characters.
 _LONG_RUN = re.compile(r"[\w.~:+/=-]{13,}", re.ASCII)
 # Agents' call ids and sessions' folders are as random as keys, and people need to see them.
@@ -137,6 +146,7 @@ _PROSE_VALUE = (
     r"""|(?!\$\()((?:(?!&&|[&;] ?[\w.-]+=|['"`;,.)]{0,4}(?:\s|$))\S)+)"""
 )
 _NAMES_A_CASE = ("id", "group", "session")
+_MAY_HOLD_JSON = ("context", "state", "facts", "extra")
 
 
 @contextmanager
@@ -171,6 +181,7 @@ def mask(text: str, *, if_random: bool = True, prose: bool = False) -> str:
     return "".join(parts) + text[done:]
 
 
+@lru_cache(maxsize=4096)
 def mask_name(name: str) -> str:
     """As `mask`, but a name may be random, and names that differed still do.
 
@@ -189,9 +200,15 @@ def mask_all(value: Any, key: object = None) -> Any:
     >>> mask_all({"env": {"API_TOKEN": "abc123"}, "argv": ["--password", "abc123"]})
     {'env': {'API_TOKEN': '[masked]'}, 'argv': ['--password', '[masked]']}
     """
+    if isinstance(value, str) and key in _MAY_HOLD_JSON and value.startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            held = json.loads(value)
+            if (hidden := mask_all(held)) == held:
+                return value
+            return json.dumps(hidden, ensure_ascii=False, indent=2 if "\n" in value else None)
     if isinstance(value, str):
         return mask_name(value) if key in _NAMES_A_CASE else mask(value, prose=key == _PROSE)
-    if isinstance(value, Mapping):
+    if isinstance(value, dict | Mapping):  # The first is much quicker to test for.
         return {
             mask_name(name) if isinstance(name, str) else name: (
                 MASK if is_named_secret(name, inner) else mask_all(inner, name)
@@ -206,9 +223,27 @@ def mask_all(value: Any, key: object = None) -> Any:
     return value
 
 
+def mask_case(case: Mapping[str, Any]) -> dict[str, Any]:
+    """As `mask_all`. A part of the context that was cut from a secret goes too.
+
+    >>> mask_case({"command": "login --token abc123", "context": {"span": "abc123"}})["context"]
+    {'span': '[masked]'}
+    """
+    hidden: dict[str, Any] = mask_all(case)
+    if hidden != case and isinstance(hidden.get("context"), dict):
+        before, after = (json.dumps(each, default=str) for each in (case, hidden))
+        for key, part in hidden["context"].items():
+            text = json.dumps(part)[1:-1] if isinstance(part, str) else ""
+            if len(text) > 3 and after.count(text) < before.count(text):
+                hidden["context"][key] = MASK
+    return hidden
+
+
 def count(value: Any) -> int:
     """How many places `mask_all` would mask in a text or a JSON value."""
-    before, after = (json.dumps(each, default=str).count(MASK) for each in (value, mask_all(value)))
+    if (hidden := mask_all(value)) == value:
+        return 0
+    before, after = (json.dumps(each, default=str).count(MASK) for each in (value, hidden))
     return after - before
 
 
@@ -222,7 +257,9 @@ def is_named_secret(key: object, value: object) -> bool:
 
 @lru_cache(maxsize=4096)
 def _names_a_secret(key: str) -> bool:
+    """A key such as `has_secret` names a fact about one, which a rule may read."""
     has_clue = any(clue in key.lower() for clue in _NAME_CLUES)
+    has_clue &= not key.startswith(("has_", "is_", "reads_", "uses_", "leaks_", "touches_"))
     return has_clue and bool(re.search(rf"(?i)(?:{_NAME}|authorization)$", key))
 
 

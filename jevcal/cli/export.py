@@ -44,31 +44,39 @@ def cases(
             "--policy",
             "-p",
             metavar="POLICY",
-            help="For --misses and .jevl. Default: the preset that the answers fit.",
+            help="For --for-check, --misses and .jevl. Default: the preset that the answers fit.",
         ),
     ] = None,
     misses: Annotated[
         bool,
-        typer.Option("--misses", help="Only the false allows, each marked must_pass for `check`."),
+        typer.Option("--misses", help="Only labelled false allows, each marked must_pass."),
+    ] = False,
+    for_check: Annotated[
+        bool,
+        typer.Option("--for-check", help="Only what `check` needs, small enough to commit."),
     ] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Write cases with their labels and answers. jevcal reads every format back.
+    """Write cases with their labels and answers, masked. jevcal reads every format back.
 
-    Commit a run as .jsonl, and `jevcal check` needs no key in CI.
+    Commit what --for-check writes, and `jevcal check` needs no key in CI.
 
-    Example: jevcal export cases commands@run-1 -o cases.jsonl
+    Example: jevcal export cases log --for-check --policy gate.toml -o cases.jsonl
     """
-    from jevcal.export.cases import export_cases, format_of, misses_of
+    from jevcal.export.cases import export_cases, format_of
+    from jevcal.export.sharing import fixture_of, misses_of
 
     form = format_of(out)
-    if policy is not None and form != "jevl" and not misses:
-        raise InputError("--policy is for .jevl only, or for --misses: other cases go as they are.")
+    if misses and for_check:
+        raise InputError("--for-check holds the misses too. Give it or --misses.")
+    needs_policy = form == "jevl" or misses or for_check
+    if policy is not None and not needs_policy:
+        raise InputError("--policy is for .jevl only, or for --misses or --for-check.")
     loaded = sources.open_source(given)
-    gate = sources.policy_for(policy, loaded) if form == "jevl" or misses else None
-    if gate and misses:
-        loaded = misses_of(loaded, gate)
+    gate = sources.policy_for(policy, loaded) if needs_policy else None
     sources.protect(out, given, loaded, gate)
+    if gate and (misses or for_check):
+        loaded = misses_of(loaded, gate) if misses else fixture_of(loaded, gate)
     warnings = [*loaded.warnings, *export_cases(loaded, out, gate)]
     output.warn(warnings)
     if as_json:

@@ -316,7 +316,9 @@ def _conclude(session: "ReviewSession") -> None:
 
     output.warn(say_all(session.labels.notes))
     output.show(review.findings(session))
-    if found := find_conflicts(session.cases, session.labels, session.history):
+    found = find_conflicts(session.cases, session.labels, session.history)
+    # A label that overrules a careless click is what a draw is for.
+    if found := [each for each in found if sum(side.by != "review" for side in each.sides) > 1]:
         command = command_line("review", "conflicts", session.source, db=session.db)
         output.warn([f"The labels hold {counted(len(found), 'conflict')}. See: {command}"])
     say_next(review.next_commands(session))

@@ -9,23 +9,22 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import duckdb
-import numpy as np
 
 from jevcal.cases.database import fresh_name, literal, literals, pointer
 from jevcal.cases.fields import FIELDS, JSON_COLUMNS, NATIVE_JSON, split_field
 from jevcal.cases.paths import suffix_of
 from jevcal.cases.sheets import guarded
-from jevcal.cases.table import Cases, write_cases
+from jevcal.cases.table import Cases
 from jevcal.columns import Coded
-from jevcal.errors import EvidenceError, InputError
+from jevcal.errors import InputError
+from jevcal.export.sharing import decided_otherwise, masked_cases
 from jevcal.files import is_private, open_output, replacing
 from jevcal.measure.cautions import check_wording
-from jevcal.measure.run import apply_policy
 from jevcal.policy.answers import Answers, read_answers
 from jevcal.policy.model import Policy
 from jevcal.policy.state import build_questions, build_state
 from jevcal.present.notes import say_all
-from jevcal.text import listed, printable, quoted
+from jevcal.text import counted, listed, printable, quoted
 
 FileFormat = Literal["jsonl", "csv", "parquet", "jevl"]
 _FORMATS: dict[str, FileFormat] = {
@@ -49,30 +48,33 @@ def format_of(path: Path) -> FileFormat:
     return _FORMATS[suffix_of(path)]
 
 
-def export_cases(cases: Cases, path: Path, policy: Policy | None = None) -> tuple[str, ...]:
-    """Replace `path` whole or not at all. Only `.jevl` needs `policy`. The result is warnings."""
-    form = format_of(path)
+def export_cases(
+    cases: Cases, path: Path, policy: Policy | None = None, *, form: FileFormat | None = None
+) -> tuple[str, ...]:
+    """Mask the cases, and replace `path` whole or not at all. The result is warnings.
+
+    Only `.jevl` needs `policy`.
+    """
+    form, masked = form or format_of(path), masked_cases(cases)
+    warnings: tuple[str, ...] = ()
+    if policy and masked is not cases and (others := decided_otherwise(masked, cases, policy)):
+        warnings = (
+            f"A rule reads what looks like a secret, so {counted(others, 'case')} will be decided "
+            "otherwise in the masked file. Make the rule match any value there.",
+        )
+    # Masking can miss a secret, so a copy of a private log is private all the same.
     with replacing(path, private=any(map(is_private, cases.files))) as scratch:
         if form == "jevl":
             if policy is None:
                 raise InputError("A .jevl record holds its questions. Name them with --policy.")
-            return write_jevl(cases, scratch, policy)
-        {"jsonl": write_cases, "csv": write_csv, "parquet": write_parquet}[form](cases, scratch)
-    return ()
+            return warnings + write_jevl(masked, scratch, policy)
+        {"jsonl": write_jsonl, "csv": write_csv, "parquet": write_parquet}[form](masked, scratch)
+    return warnings
 
 
-def misses_of(cases: Cases, policy: Policy) -> Cases:
-    """One case of each group that `policy` allows against its label, marked `must_pass`."""
-    run = apply_policy(cases, policy)
-    rows = np.flatnonzero(run.false_allow)
-    if not len(rows):
-        raise EvidenceError(
-            f"No label of {cases.name} shows a false allow of {quoted(policy.name)}."
-        )
-    found = cases.take(np.sort(rows[np.unique(run.groups[rows], return_index=True)[1]]))
-    return found.derived(
-        f"SELECT * REPLACE ('true' AS must_pass, NULL::VARCHAR AS drawn) FROM ({found.sql})"
-    )
+def write_jsonl(cases: Cases, path: Path) -> None:
+    with open_output(path) as file:
+        file.writelines(line + "\n" for line in cases.lines())
 
 
 # How many levels of a field get columns of their own. What lies deeper is JSON text, as are

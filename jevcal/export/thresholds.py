@@ -6,11 +6,10 @@ from typing import Any, NoReturn
 
 from jevcal.errors import InputError
 from jevcal.models import LOCAL_MODEL
-from jevcal.notes import Note
 from jevcal.policy.evidence import edited_since
 from jevcal.policy.loading import load_preset
 from jevcal.policy.model import ChoiceOf, Policy
-from jevcal.present.notes import say
+from jevcal.present.standing import about_evidence
 from jevcal.text import listed, printable, quoted
 
 
@@ -62,12 +61,12 @@ def cautions(policy: Policy) -> Iterator[str]:
         yield "This policy was not written by `jevcal tune`: no guarantee comes with it."
     elif evidence.get("guarantee") == "none":
         yield "These thresholds are unproven: `jevcal tune` gave no guarantee for them."
-    elif edited := edited_since(policy):
-        yield say(Note("evidence_outdated", edited=edited))
-    elif evidence.get("guarantee") == "screened":
-        yield "The guarantee rests on an assumption about a judge: see [evidence] in the policy."
+    elif doubts := about_evidence(policy):
+        yield from doubts
     elif evidence.get("guarantee") == "added":
         yield "The guarantee covers only what tuning loosened. The gate's misses are unmeasured."
+    elif evidence.get("guarantee") == "gain":
+        yield "The guarantee is of a gain over the earlier gate, and sets no limit on misses."
 
 
 # The preset that mirrors each of its checks, and the name that its src/guard.js gives the wording.

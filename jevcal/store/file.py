@@ -2,7 +2,6 @@
 
 import os
 import re
-import secrets
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -80,11 +79,23 @@ def detach(connection: DuckDBPyConnection) -> None:
 
 
 @contextmanager
+def _creating_like(path: Path) -> Iterator[None]:
+    """DuckDB has no setting for the mode of its write-ahead log, which holds commands too."""
+    mode = path.stat().st_mode if path.exists() else 0o600
+    before = os.umask(0o077 & ~mode)
+    try:
+        yield
+    finally:
+        os.umask(before)
+
+
+@contextmanager
 def transaction(connection: DuckDBPyConnection, path: Path) -> Iterator[None]:
     try:
-        connection.begin()
-        yield
-        connection.commit()
+        with _creating_like(path):
+            connection.begin()
+            yield
+            connection.commit()
     except BaseException as error:
         with suppress(duckdb.Error):  # A failed commit has rolled back already.
             connection.rollback()
@@ -124,15 +135,14 @@ def release(connection: DuckDBPyConnection) -> None:
 def _create(path: Path) -> None:
     """Build the store beside its place, so that no crash can leave half of one there."""
     target = path.resolve()
-    scratch = target.with_name(f".jevcal-{secrets.token_hex(4)}.duckdb")
+    scratch = target.with_name(f".jevcal-{os.urandom(4).hex()}.duckdb")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with closing(connect()) as connection:
+        with _creating_like(scratch), closing(connect()) as connection:
             attach(connection, scratch, write=True)
             with transaction(connection, path):
                 migrations.migrate(connection, 0)
             connection.execute("CHECKPOINT store")
-        scratch.chmod(0o600)  # It will hold what owner-only logs hold.
         if not target.exists():
             Path(f"{target}.wal").unlink(missing_ok=True)  # Left by a store that was deleted.
             _publish(scratch, target)
