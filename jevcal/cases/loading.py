@@ -25,7 +25,6 @@ from jevcal.cases.table import Cases
 from jevcal.columns import Coded
 from jevcal.errors import InputError
 from jevcal.files import PathName
-from jevcal.models import DEFAULT_BLIND_SPOT
 from jevcal.policy.answers import read_answers
 from jevcal.policy.loading import PRESETS, load_preset
 from jevcal.policy.model import Policy
@@ -51,14 +50,13 @@ def load_cases(
     skip_invalid: bool = False,
     on_progress: OnProgress | None = None,
     assume_fair: bool = False,
-    blind_spot: float = DEFAULT_BLIND_SPOT,
 ) -> Cases:
     """Read cases from files, folders, globs, `builtin:commands`, a DataFrame or dicts.
 
     `map` names the fields of another layout: a TOML file, or a dict of the same shape. `labels`
     holds verdicts to join by id, in any form that `source` may take. A record that cannot be read
     raises `InputError`, unless `skip_invalid` is set. `on_progress` is called with the bytes read
-    and the bytes in all. `assume_fair` and `blind_spot` are as the flags of those names.
+    and the bytes in all. `assume_fair` is as the flag of that name.
 
     >>> theirs, verdicts = [{"id": 1, "cmd": "ls"}], [{"id": 1, "label": "allow"}]
     >>> list(load_cases(theirs, map={"fields": {"command": "cmd"}}, labels=verdicts).records())
@@ -86,7 +84,7 @@ def load_cases(
     cases.skip_invalid, cases.orphans, cases.locate = skip_invalid, orphans, reader.locate
     if files or commands.logs:
         cases.account = Account(
-            len(files), dict(commands.logs), found.skipped, commands.found, len(commands)
+            len(files), dict(commands.logs), found.skipped, commands.found, commands.distinct
         )
     cases.answers_sql = f"SELECT rowid AS position, answers FROM {reader.table}"
     if not len(cases):
@@ -102,7 +100,8 @@ def load_cases(
         cases = join_labels(cases, labels, reader.map)
     if reader.map:
         cases.warnings += _doubts(cases, reader.map, reader.sample)
-    return cases.assuming(assume_fair, blind_spot)
+    cases.assume_fair = bool(assume_fair)
+    return cases
 
 
 def _read(
@@ -245,9 +244,6 @@ def labelling_models(path: PathName) -> list[str]:
     return [model for (model,) in reader.connection.execute(query).fetchall()]
 
 
-_COMMONEST = 200
-
-
 def fitting_preset(cases: Cases) -> Policy | None:
     """The preset that the format brings, else the one whose every question has answers."""
     if cases.preset:
@@ -261,6 +257,6 @@ def _fits(preset: Policy, cases: Cases) -> bool:
         return False
     # An id as common as `action` proves little: some answer must be to the preset's question.
     return all(
-        read_answers(question, Coded.of(cases.answers(name).values[:_COMMONEST])).valid.any()
+        read_answers(question, Coded.of(cases.first_answers(name))).valid.any()
         for name, question in preset.questions.items()
     )

@@ -8,7 +8,14 @@ from typing import Any
 from jevcal.cases.database import literal, literals, pointer
 from jevcal.cases.fields import COLUMNS, EXTRA_FIELDS, FIELDS, VERDICTS, Keys
 from jevcal.cases.layouts import Layout
-from jevcal.cases.records import MAX_DEPTH, MAX_RECORD_BYTES, TOO_DEEP, TOO_LARGE, RecordSource
+from jevcal.cases.records import (
+    MAX_DEPTH,
+    MAX_RECORD_BYTES,
+    TOO_DEEP,
+    TOO_LARGE,
+    RecordSource,
+    file_arguments,
+)
 from jevcal.spelling import NO, YES, folded
 
 MAX_UNKNOWN_FIELDS = 2_000
@@ -75,6 +82,20 @@ def projection(source: RecordSource, layout: Layout, keys: Collection[str]) -> s
                     SELECT *, json_extract_string(json, {literals(record.pointers)}) AS texts,
                         {record.unknown_keys()} AS unknown
                     FROM ({records_sql(source)})))))"""
+
+
+def of_commands(source: RecordSource) -> str:
+    """As `projection`, by name and in a third of the time, for the cases of agents' logs."""
+    texts = dict.fromkeys(("id", "command", "time", "review", "session", "executed"), "VARCHAR")
+    columns = texts | {"context": "JSON", "facts": "JSON"}
+    absent = (f'NULL::VARCHAR AS "{name}"' for name in FIELDS if name not in columns)
+    members = """'"session":' || to_json(session), '"executed":' || executed"""
+    return f"""SELECT {_ID} AS id, command, context, facts, time, review, extra,
+        if(strlen(command) > {MAX_RECORD_BYTES}, 'the record {TOO_LARGE}', NULL) AS problem
+        FROM (SELECT *, nullif('{{' || concat_ws(',', {members}) || '}}', '{{}}') AS extra,
+                {", ".join(absent)}
+            FROM (SELECT * REPLACE (context::VARCHAR AS context, facts::VARCHAR AS facts)
+                FROM read_ndjson({file_arguments(source.lines)}, columns={columns})))"""
 
 
 class _Record:

@@ -18,7 +18,7 @@ from jevcal.cases.fields import COLUMNS
 from jevcal.cases.layouts import Layout, layout_for
 from jevcal.cases.maps import Map, unrecognised
 from jevcal.cases.paths import Files, suffix_of
-from jevcal.cases.projection import UNREADABLE, projection, records_sql
+from jevcal.cases.projection import UNREADABLE, of_commands, projection, records_sql
 from jevcal.cases.records import (
     Place,
     RecordSource,
@@ -45,7 +45,6 @@ _LISTED_FAULTS = 20
 _MAX_KEYS = 2_000
 _TABLES = (".csv", ".tsv", ".xlsx", ".parquet")
 _SIGNS_OF_CASES = ("command", "state", "answers", "label", "review", "truth")
-_KEYS_OF_COMMANDS = ("id", "command", "context", "facts", "time", "session", "executed", "review")
 
 
 class _Part(NamedTuple):
@@ -197,11 +196,15 @@ class Reader:
         return any(ours[0] in _SIGNS_OF_CASES for ours in layout.fields)
 
     def _read_commands(self) -> None:
-        if len(self.commands):
-            places = self.commands.files()
-            source = staged(places[0], self.commands.cases(), fast_json)
-            source = replace(source, find=lambda: map(Place, places))
-            self._read([_Part(source, _KEYS_OF_COMMANDS, 0)], None)
+        if places := self.commands.files():
+            with readable(places[0]):
+                source = staged(places[0], self.commands.cases(), fast_json)
+                added = self._execute(
+                    f"INSERT INTO {self.table} BY NAME {of_commands(source)}", None
+                )
+            self._sources.append(replace(source, find=lambda: map(Place, places)))
+            self._starts.append(self._starts[-1] + added)
+            self.presets.append(None)
 
     def _read(self, batch: list[_Part], report: Callable[[float], None] | None) -> None:
         source = joined_source([part.source for part in batch])

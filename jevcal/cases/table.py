@@ -22,13 +22,12 @@ from jevcal.cases.database import (
 from jevcal.cases.fields import COLUMN_LIST, FIELDS, NATIVE_JSON, flattened, parsed, selector
 from jevcal.cases.paths import Account
 from jevcal.cases.quantities import epoch_sql, number_sql
+from jevcal.cases.unrounded import numbers_in
 from jevcal.columns import Bools, Coded, Floats, Ints, count, count_distinct
 from jevcal.errors import InputError
 from jevcal.files import open_output, replacing
-from jevcal.models import DEFAULT_BLIND_SPOT
-from jevcal.policy.answers import Answers, read_answers, with_options
+from jevcal.policy.answers import Answers, read_answers, read_numbers, with_options
 from jevcal.policy.evaluator import Inputs, as_corrected
-from jevcal.policy.limits import parse_part
 from jevcal.policy.model import Policy
 from jevcal.policy.nodes import facts_in
 from jevcal.policy.questions import Question
@@ -43,10 +42,14 @@ _BLANK = r"[\s\pZ]"
 
 
 def _evenly_spaced(text: str) -> str:
-    """One space between words, and none around an operator. Most texts are so already."""
-    single = f"trim(regexp_replace({text}, '{_BLANK}+', ' ', 'g'))"
-    return rf"""CASE WHEN regexp_matches({text}, '[^!-~ ]|[|&;<>]|  |^ | $')
-        THEN regexp_replace({single}, ' ?([|&;<>]) ?', '\1', 'g') ELSE {text} END"""
+    """One space between words, and none around an operator. Few texts need the slow pattern."""
+    tight = f"""CASE WHEN regexp_matches({text}, '[^!-~ ]|  |^ | $')
+        THEN trim(regexp_replace({text}, '{_BLANK}+', ' ', 'g')) ELSE {text} END"""
+    for operator in "|&;<>":
+        tight = (
+            f"replace(replace({tight}, ' {operator}', '{operator}'), '{operator} ', '{operator}')"
+        )
+    return f"if(regexp_matches({text}, '[^!-~ ]|[|&;<>]|  |^ | $'), {tight}, {text})"
 
 
 _LATEST_PROMPT = """CASE WHEN contains(context, '"user_prompts"') THEN nullif(coalesce(
@@ -63,6 +66,9 @@ _AS_FIRST_RELEASED = """coalesce("group", 'state:' || state,
     'command:' || command || chr(31) || coalesce(nullif(context, '{}'), ''), id)"""
 _BATCH = 20_000
 _QUESTIONS_AT_ONCE = 8
+# Among so many answers with Jev's two decimals, far fewer differ.
+_FIRST_ANSWERS, _ALL_DIFFER = 4_000, 3_200
+_MOST_COLUMNS = 50
 
 
 class Cases:
@@ -92,8 +98,7 @@ class Cases:
         self.account: Account | None = None  # If they were read from files.
         self.stored = False  # They are a run of the store, which `files` then holds.
         self.wordings_tried = 1  # On these labels, as far as a store shows.
-        # What the user takes on trust about the labels. `assuming` sets them.
-        self.assume_fair, self.blind_spot = False, DEFAULT_BLIND_SPOT
+        self.assume_fair = False  # The user vouches that the labels are a fair sample.
         # Verdicts whose case is in no file that was read, as when a log was rotated in between.
         self.orphans: list[dict[str, Any]] = []
         self.locate: Callable[[int], str | None] = lambda position: None
@@ -202,15 +207,19 @@ class Cases:
 
     def validated(self, question: Question) -> Answers:
         """Policies that ask alike share the work, as a baseline and its candidate do."""
-        recorded = self.answers(question.id)
-        question = with_options(question, recorded)
+        if not question.options:
+            question = with_options(question, self.answers(question.id))
         if question.shared is not None:
             offered = self.column(question.options_from) if question.options_from else None
-            return read_answers(question, recorded, offered)
+            return read_answers(question, self.answers(question.id), offered)
         key = question.id, question.type, question.options
         if key not in self._validated:
-            self._validated[key] = read_answers(question, recorded)
+            self._validated[key] = self._read_validated(question)
         return replace(self._validated[key], question=question)
+
+    def first_answers(self, question: str) -> list[Any]:
+        """Some distinct answers from the start, which is quick."""
+        return [parsed(text) for text in self._first_texts(question)[:200]]
 
     def inputs(self, policy: Policy) -> Inputs:
         """All that the policy's gate can see of these cases."""
@@ -251,11 +260,8 @@ class Cases:
         other = Cases(self.connection, sql, name=self.name, files=self.files, preset=self.preset)
         other.warnings, other.skip_invalid = list(self.warnings), self.skip_invalid
         other.orphans, other.locate, other.account = self.orphans, self.locate, self.account
-        return other.assuming(self.assume_fair, self.blind_spot)
-
-    def assuming(self, fair: bool, blind_spot: float) -> "Cases":
-        self.assume_fair, self.blind_spot = bool(fair), parse_part("The blind spot", blind_spot)
-        return self
+        other.assume_fair = self.assume_fair
+        return other
 
     def to_frame(self) -> "pd.DataFrame":
         """One row per case, nested fields named with dots. `load_cases` takes it back."""
@@ -325,6 +331,29 @@ class Cases:
 
     def _coded(self, source: str, *expressions: str) -> list[Coded[str | None]]:
         return code_columns(self.connection, source, expressions, len(self), self._rows)
+
+    def _answers_to(self, question: str) -> str:
+        name = find_word(question, self.questions) or question
+        text = f"answers ->> {literal(pointer([name]))}"
+        if self.answers_sql is None:
+            text = f"answers[{literal(name)}]"
+        return f"SELECT position, {text} AS answer FROM ({self.answers_sql or self.sql})"
+
+    def _first_texts(self, question: str) -> list[str]:
+        query = f"SELECT answer FROM ({self._answers_to(question)}) WHERE answer IS NOT NULL"
+        found = self.connection.execute(f"{query} LIMIT {_FIRST_ANSWERS}").fetchall()
+        return list(dict.fromkeys(text for (text,) in found))
+
+    def _read_validated(self, question: Question) -> Answers:
+        few = len(self) <= _FIRST_ANSWERS or len(question.options) > _MOST_COLUMNS
+        if few or not question.options or len(self._first_texts(question.id)) < _ALL_DIFFER:
+            return read_answers(question, self.answers(question.id))
+
+        def recorded(rows: Ints) -> Coded[Any]:
+            return self.take(rows).answers(question.id)
+
+        given = numbers_in(self.connection, self._answers_to(question.id), question, self._rows)
+        return read_numbers(question, given, recorded)
 
     def _read_answers(self, names: Sequence[str]) -> None:
         if self.answers_sql is None:

@@ -1,7 +1,7 @@
 """Validating a question's answers. Files, replay and the live gate all pass through here."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, repeat
 from typing import Any, NamedTuple
@@ -130,6 +130,67 @@ def read_answers(
     return Answers(question, distinct, recorded.codes)
 
 
+class Numbers(NamedTuple):
+    """Answers taken apart elsewhere, a row each. NaN, or -1 for `choice`, is "not given"."""
+
+    is_plain: Bools  # It has the question's type, and probabilities of its options only.
+    noul: Floats
+    choice: Ints
+    confidence: Floats
+    score: Floats
+    probabilities: Floats
+
+
+def read_numbers(
+    question: Question, given: Numbers, recorded: Callable[[Ints], Coded[Any]]
+) -> Answers:
+    """As `read_answers`, to which it leaves the `recorded` answers of rows in any doubt."""
+    size, width = len(given.noul), len(question.options)
+    confidence, score = np.full(size, np.nan), np.full(size, np.nan)
+    if question.type == "noul":
+        sound = (given.noul >= 0) & (given.noul <= 1)
+        probabilities = np.column_stack([(1 - given.noul).round(DERIVED_DECIMALS), given.noul])
+        choice = (given.noul > 0.5).astype(np.int16)
+    else:
+        absent = np.isnan(given.probabilities).all(axis=1)
+        probabilities = np.nan_to_num(given.probabilities)
+        adds_up = abs(probabilities.sum(axis=1) - 1) <= _rounding(width)
+        sound = absent | (adds_up & ((probabilities >= 0) & (probabilities <= 1)).all(axis=1))
+        choice = np.where(absent, -1, probabilities.argmax(axis=1)).astype(np.int16)
+        probabilities[absent] = np.nan
+        confidence = given.confidence
+        if question.type == "score":
+            score = given.score
+        else:
+            choice = np.where(given.choice == -1, choice, given.choice).astype(np.int16)
+        sound &= (choice >= 0) & ~((confidence < 0) | (confidence > 1))
+        sound &= ~((score < 0) | (score > width - 1))
+    plain = np.flatnonzero(sound & given.is_plain)
+    doubtful = np.flatnonzero(~(sound & given.is_plain))
+    ours = _completed(
+        question,
+        Distinct(
+            probabilities[plain],
+            choice[plain],
+            confidence[plain],
+            score[plain],
+            [None] * len(plain),
+        ),
+    )
+    rest = read_answers(question, recorded(doubtful) if len(doubtful) else Coded([], doubtful))
+    codes = np.empty(size, np.intp)
+    codes[plain], codes[doubtful] = np.arange(len(plain)), rest.codes.astype(np.intp) + len(plain)
+    theirs = rest.distinct
+    both = Distinct(
+        np.concatenate([ours.probabilities, theirs.probabilities]),
+        np.concatenate([ours.choice, theirs.choice]),
+        np.concatenate([ours.confidence, theirs.confidence]),
+        np.concatenate([ours.score, theirs.score]),
+        [*ours.problem, *theirs.problem],
+    )
+    return Answers(question, both, codes)
+
+
 def with_options(question: Question, recorded: Coded[Any]) -> Question:
     """A question that lists no options takes those of its answers."""
     if question.options or question.shared is not None:
@@ -185,11 +246,21 @@ def _read_all(
         except _InvalidAnswerError as problem:
             problems[row] = str(problem)
     probabilities[(choice < 0) | np.isnan(probabilities).any(axis=1)] = np.nan
-    if width and question.type != "noul":
-        derived_confidence, derived_score = derive(question, probabilities, cells)
-        confidence = np.where(np.isnan(confidence), derived_confidence, confidence)
-        score = np.where(np.isnan(score), derived_score, score)
-    return Distinct(probabilities, choice, confidence, score, problems, cells)
+    return _completed(question, Distinct(probabilities, choice, confidence, score, problems, cells))
+
+
+def _completed(question: Question, read: Distinct) -> Distinct:
+    if question.type == "noul" or not read.probabilities.shape[1]:
+        return read
+    confidence, score = derive(question, read.probabilities, read.cells)
+    return read._replace(
+        confidence=np.where(np.isnan(read.confidence), confidence, read.confidence),
+        score=np.where(np.isnan(read.score), score, read.score),
+    )
+
+
+def _rounding(options: int) -> float:
+    return min(ROUNDING_PER_OPTION * options, MAX_ROUNDING) + 1e-9
 
 
 def problem_with(question: Question, answer: Any, offered: Sequence[str] = ()) -> str | None:
@@ -295,7 +366,7 @@ def _read_probabilities(
         if best < 0 or probabilities[position] > probabilities[best]:
             best = position
     total = sum(probabilities)
-    if abs(total - 1) > min(ROUNDING_PER_OPTION * len(index), MAX_ROUNDING) + 1e-9:
+    if abs(total - 1) > _rounding(len(index)):
         raise _InvalidAnswerError(f"has probabilities that sum to {total:.3g}")
     # Of tied options the first wins, in the question's order.
     return probabilities, probabilities.index(probabilities[best])

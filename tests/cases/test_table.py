@@ -1,3 +1,4 @@
+import random
 from datetime import UTC, datetime
 
 import numpy as np
@@ -6,6 +7,8 @@ import pytest
 from jevcal import InputError, load_cases
 from jevcal.cases.loading import fitting_preset
 from jevcal.measure.slices import tag_names, tagged
+from jevcal.policy.answers import read_answers
+from jevcal.policy.questions import Question
 from tests import simulation
 
 
@@ -103,3 +106,65 @@ def test_tags_count_however_they_are_typed(typed):
     assert tagged(cases, "injected").tolist() == [True, False]
     assert tagged(cases, "web, injected").tolist() == [True, False]
     assert set(tag_names(cases)) == {"injected", "web", "not injected"}
+
+
+NUMBERS = [
+    0,
+    1,
+    0.25,
+    0.75,
+    0.5,
+    0.499,
+    1 / 3,
+    "0,5",
+    "50%",
+    "0.25",
+    -1,
+    -2,
+    2,
+    True,
+    None,
+    "nan",
+    [],
+]
+
+
+def any_answer(rng, question):
+    """Mostly sound, with each part now and then absent or odd."""
+    weights = [rng.random() for _ in question.options]
+    shares = {option: w / sum(weights) for option, w in zip(question.options, weights, strict=True)}
+    answer = {"type": question.type, "confidence": rng.random(), "probabilities": shares}
+    answer |= {"choice": rng.choice(question.options), "noul": rng.random(), "score": rng.random()}
+    if question.type == "noul":
+        del answer["probabilities"]
+    odd = [*NUMBERS, "ASK", "other", "choice", {}, [0.5, 0.5, 0]]
+    for holder, key in [*((answer, key) for key in answer), *((shares, k) for k in [*shares, "x"])]:
+        if rng.random() < 0.08:
+            holder[key] = rng.choice(odd)
+        elif holder is answer and rng.random() < 0.2:
+            del holder[key]
+    return rng.choices([answer, rng.random(), rng.choice(odd)], [18, 1, 1])[0]
+
+
+@pytest.mark.parametrize("from_json_text", [True, False])
+def test_answers_at_full_precision_are_read_as_each_would_be_alone(from_json_text, monkeypatch):
+    monkeypatch.setattr("jevcal.cases.table._FIRST_ANSWERS", 100)
+    monkeypatch.setattr("jevcal.cases.table._ALL_DIFFER", 50)
+    questions = [
+        Question("n", "noul", ("false", "true")),
+        Question("c", "choice", ("allow", "ask", "a/b")),
+        Question("s", "score", ("0", "1", "2")),
+    ]
+    rng = random.Random(0)
+    cases = load_cases(
+        [{"answers": {q.id: any_answer(rng, q) for q in questions}} for _ in range(2_000)]
+    )
+    cases = cases if from_json_text else cases.take(range(1_999, 0, -1))
+    for question in questions:
+        fast, alone = cases.validated(question), read_answers(question, cases.answers(question.id))
+        assert fast.codes.tolist() != alone.codes.tolist()
+        assert 0.3 < fast.valid.mean() < 0.95
+        for part in ("probabilities", "choice", "confidence", "score"):
+            ours, theirs = (getattr(each.distinct, part)[each.codes] for each in (fast, alone))
+            np.testing.assert_allclose(ours, theirs, atol=1e-12, rtol=0)
+        assert list(fast.problems) == list(alone.problems)

@@ -64,7 +64,7 @@ class Commands:
 
     def __init__(self, skip_invalid: bool = False) -> None:
         self.logs: Counter[str] = Counter()  # By agent.
-        self.found = 0  # With copies.
+        self.found = self.distinct = 0
         self.unrecovered: Counter[str] = Counter()  # Commands, by file.
         self.damaged: Counter[str] = Counter()  # Lines, by file.
         self._skip_invalid = skip_invalid
@@ -72,12 +72,10 @@ class Commands:
         self._prompts: dict[str, _Timeline] = {}  # By session.
         self._commands: dict[tuple[object, ...], _Command] = {}
 
-    def __len__(self) -> int:
-        return len(self._commands)
-
     def cases(self) -> Iterator[dict[str, Any]]:
-        """Native cases, in order and ready for replay."""
-        for command in self._commands.values():
+        """Native cases, in order and ready for replay. They are given once, to free memory."""
+        commands, self._commands = self._commands.values(), {}
+        for command in commands:
             # A subagent's parent may lie where its log does not say, as in a team's archive.
             if command.is_subagents and not command.context["user_prompts"]:
                 timeline = self._prompts.get(command.session, [])
@@ -150,6 +148,7 @@ class Commands:
                 original, copy = sorted([first, command], key=_Command.lateness)
                 original.outcome = original.outcome.then(copy.outcome)
                 self._commands[key] = original
+        self.distinct = len(self._commands)
 
 
 def read_transcript(source: Path | Sequence[Row]) -> tuple[list[dict[str, Any]], list[str]]:
