@@ -49,14 +49,13 @@ def load_cases(
     labels: "Source | None" = None,
     skip_invalid: bool = False,
     on_progress: OnProgress | None = None,
-    assume_fair: bool = False,
 ) -> Cases:
     """Read cases from files, folders, globs, `builtin:commands`, a DataFrame or dicts.
 
     `map` names the fields of another layout: a TOML file, or a dict of the same shape. `labels`
     holds verdicts to join by id, in any form that `source` may take. A record that cannot be read
     raises `InputError`, unless `skip_invalid` is set. `on_progress` is called with the bytes read
-    and the bytes in all. `assume_fair` is as the flag of that name.
+    and the bytes in all.
 
     >>> theirs, verdicts = [{"id": 1, "cmd": "ls"}], [{"id": 1, "label": "allow"}]
     >>> list(load_cases(theirs, map={"fields": {"command": "cmd"}}, labels=verdicts).records())
@@ -100,7 +99,6 @@ def load_cases(
         cases = join_labels(cases, labels, reader.map)
     if reader.map:
         cases.warnings += _doubts(cases, reader.map, reader.sample)
-    cases.assume_fair = bool(assume_fair)
     return cases
 
 

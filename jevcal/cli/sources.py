@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def open_source(given: Given) -> "Cases":
-    """One or more files; failing that, a stored DATASET or DATASET@RUN."""
+    """One or more files; failing that, one or more of DATASET or DATASET@RUN."""
     if names_files(given.source, given.db):
         from jevcal.present.account import account_lines
 
@@ -33,7 +33,7 @@ def open_source(given: Given) -> "Cases":
     from jevcal.store.store import Store
 
     with Store.open(given.db) as store:
-        return load_stored(store, given)[1]
+        return _load_runs(store, given)[1]
 
 
 def open_baseline(given: Given, cases: "Cases", source: list[str] | None) -> "Cases | None":
@@ -57,17 +57,27 @@ def protect(out: Path | None, given: Given, *read: "Cases | Policy | None") -> N
 
 
 def load_stored(store: "Store", given: Given) -> tuple["StoredRun", "Cases"]:
-    run = named_run(store, given.source[0])
+    if len(given.source) > 1:
+        raise InputError(
+            f"This command takes one dataset. Run it for each of {listed(given.source)}."
+        )
+    (run,), cases = _load_runs(store, given)
+    return run, cases
+
+
+def _load_runs(store: "Store", given: Given) -> tuple[list["StoredRun"], "Cases"]:
+    runs = [named_run(store, source) for source in given.source]
     if given.map is not None or given.labels is not None:
         raise InputError(
-            f"{run.source} is stored, and --map and --labels are for files. Give them to "
+            f"{runs[0].source} is stored, and --map and --labels are for files. Give them to "
             "`jevcal import`, or store labels with `jevcal review read`."
         )
-    if "@" not in given.source[0] and len(store.runs(run.dataset)) > 1:
-        output.note(f"Using {run.source}, the latest whole run of {run.dataset}.")
-    cases = store.load(run.dataset, run.name, skip_invalid=given.skip_invalid)
+    for source, run in zip(given.source, runs, strict=True):
+        if "@" not in source and len(store.runs(run.dataset)) > 1:
+            output.note(f"Using {run.source}, the latest whole run of {run.dataset}.")
+    cases = store.load_several(runs, skip_invalid=given.skip_invalid)
     cases.assume_fair = given.assume_fair
-    return run, cases
+    return runs, cases
 
 
 def read_files(given: Given) -> "Cases":

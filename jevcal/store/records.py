@@ -1,4 +1,4 @@
-"""Putting the cases of the view `incoming` into a run."""
+"""Reading runs' cases, and putting those of the view `incoming` into a run."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -6,6 +6,7 @@ from typing import Any
 
 from duckdb import DuckDBPyConnection
 
+from jevcal.cases.database import fresh_name, literal
 from jevcal.cases.fields import COLUMN_LIST, COLUMNS, JSON_COLUMNS, VERDICTS
 from jevcal.errors import InputError
 from jevcal.store.runs import TEXTS, StoredRun, compact
@@ -14,7 +15,25 @@ from jevcal.text import quoted
 _CONTENT = tuple(name for name in COLUMNS if name != "id" and name not in VERDICTS)
 # What was decided, on what and when. A later file may add to these, but not contradict them.
 _SETTLED = ("command", "context", "state", "facts", "model", "asked", "answers", "applied", "time")
+_MOST_POSITIONS = 10**12
 _MERGED_EXTRA = "if(r.extra IS NULL, i.extra, json_merge_patch(r.extra, i.extra))"
+
+
+def end_to_end(connection: DuckDBPyConnection, runs: Sequence[StoredRun]) -> str:
+    """A query for the runs' cases, in the form that `Cases` takes."""
+    if len(runs) == 1:
+        return f"SELECT position, {COLUMN_LIST} FROM store.records WHERE run_id = {runs[0].id}"
+    shared = fresh_name("memory.shared_ids")
+    connection.execute(
+        f"""CREATE TABLE {shared} AS SELECT id FROM store.records
+        WHERE run_id IN {[run.id for run in runs]} GROUP BY id HAVING count(*) > 1"""
+    )
+    return " UNION ALL ".join(
+        f"""SELECT * REPLACE (position + {number * _MOST_POSITIONS} AS position,
+            if(id IN (FROM {shared}), {literal(run.dataset + "/")} || id, id) AS id)
+        FROM ({end_to_end(connection, [run])})"""
+        for number, run in enumerate(runs)
+    )
 
 
 def offer(

@@ -1,6 +1,6 @@
 """The store, as the rest of jevcal uses it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
@@ -11,7 +11,6 @@ from typing import Any
 from duckdb import DuckDBPyConnection
 
 from jevcal.cases.database import fresh_name
-from jevcal.cases.fields import COLUMN_LIST
 from jevcal.cases.paths import BUILTIN, BUILTIN_COMMANDS
 from jevcal.cases.table import Cases
 from jevcal.errors import InputError
@@ -19,7 +18,7 @@ from jevcal.store import draws, file, labels, records, replies, runs
 from jevcal.store.draws import StoredDraw
 from jevcal.store.replies import Journal
 from jevcal.store.runs import IMPORTED, RunKind, StoredRun
-from jevcal.text import listed
+from jevcal.text import in_a_row, listed
 
 
 @dataclass(frozen=True)
@@ -91,29 +90,39 @@ class Store:
 
     def load(self, dataset: str, run: str | None = None, *, skip_invalid: bool = False) -> Cases:
         """A run's cases with the dataset's current labels. They outlive the `with` block."""
-        found = self.run(dataset, run)
+        return self.load_several([self.run(dataset, run)], skip_invalid=skip_invalid)
+
+    def load_several(self, found: Sequence[StoredRun], *, skip_invalid: bool = False) -> Cases:
+        """Runs of different datasets, end to end. An id that two hold gets `DATASET/` in front."""
+        datasets = [run.dataset for run in found]
+        if twice := [each for each in datasets if datasets.count(each) > 1]:
+            raise InputError(f"{twice[0]} is named twice, and its cases would count twice.")
         view = fresh_name("stored")
         # Scanned in place, unless we may go on to change the rows under them.
         self._connection.execute(
             f"CREATE {'TABLE' if self._write else 'VIEW'} {view} AS "
-            f"SELECT position, {COLUMN_LIST} FROM store.records WHERE run_id = {found.id}"
+            + records.end_to_end(self._connection, found)
         )
         self._views.append(view)
-        name = self.source_of(found)
-        # Results on the bundled corpus carry a caveat, which goes by this name.
-        if any(key.startswith(BUILTIN) for key in runs.files_of(self._connection).get(dataset, ())):
-            name = f"{BUILTIN_COMMANDS} ({found.source})"
+        presets = {run.preset for run in found}
         cases = Cases(
             self._connection,
             f"SELECT * FROM memory.{view}",
-            name=name,
+            name=in_a_row(map(self._name_of, found)),
             files=[self.path],  # So that no output may overwrite it.
-            preset=found.preset,
+            preset=presets.pop() if len(presets) == 1 else None,
         )
         cases.skip_invalid, cases.stored = skip_invalid, True
-        if len(self.runs(dataset)) > 1:
-            cases.wordings_tried = runs.count_wordings(self._connection, dataset)
+        replayed = (each for each in datasets if len(self.runs(each)) > 1)
+        wordings = (runs.count_wordings(self._connection, each) for each in replayed)
+        cases.wordings_tried = max(wordings, default=1)
         return cases
+
+    def _name_of(self, run: StoredRun) -> str:
+        # Results on the bundled corpus carry a caveat, which goes by this name.
+        files = runs.files_of(self._connection).get(run.dataset, ())
+        is_corpus = any(key.startswith(BUILTIN) for key in files)
+        return f"{BUILTIN_COMMANDS} ({run.source})" if is_corpus else self.source_of(run)
 
     def import_cases(
         self,
@@ -230,7 +239,7 @@ class Store:
 
     # Replies
 
-    def cached_replies(self, server: str, model: str, keys: Iterable[str]) -> dict[str, Any]:
+    def cached_replies(self, server: str, model: str, keys: Iterable[str]) -> dict[str, str]:
         wanted, pending = list(keys), self._journal.read().get((server, model), {})
         stored = replies.read(self._connection, server, model, wanted)
         return {key: pending[key] for key in wanted if key in pending} | stored

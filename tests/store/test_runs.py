@@ -1,5 +1,6 @@
 """Runs, the reply cache, and what SOURCE means."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -152,8 +153,7 @@ def test_replies_are_kept_by_server_and_model_and_the_first_stays():
         store.cache_replies("s", "m2", {"k": {"other": 1}})
     with Store.open(DB) as store:
         found = store.cached_replies("s", "m1", ["k", "absent"])
-        assert found == {"k": reply}
-        assert list(found["k"]) == ["z", "a"]
+        assert found == {"k": json.dumps(reply)}
         assert store.cached_replies("another", "m1", ["k"]) == {}
         assert store.cached_models("s") == ["m2", "m1"]
 
@@ -177,9 +177,21 @@ def test_replies_left_in_the_journal_by_a_crash_count_and_then_move_in(tmp_path)
     journal.write_text('\n["s", "m", {"k": 1}]\n["s", "m", {"cut": ')
     with Store.open("jevcal.duckdb") as store:
         assert store.cached_models("s") == ["m"]
-        assert store.cached_replies("s", "m", ["k", "cut"]) == {"k": 1}
+        assert store.cached_replies("s", "m", ["k", "cut"]) == {"k": "1"}
     with Store.open("jevcal.duckdb", write=True) as store:
         store.cache_replies("s", "m", {"next": 2})
     assert not journal.exists()
     with Store.open("jevcal.duckdb") as store:
-        assert store.cached_replies("s", "m", ["k", "next"]) == {"k": 1, "next": 2}
+        assert store.cached_replies("s", "m", ["k", "next"]) == {"k": "1", "next": "2"}
+
+
+def test_several_datasets_are_read_end_to_end(cli, write_cases):
+    for name, ids in (("nov", "ab"), ("dec", "bc")):
+        cli("import", write_cases([CASE | {"id": each} for each in ids], f"{name}.jsonl"))
+    with Store.open(DB) as store:
+        cases = store.load_several([store.run("nov"), store.run("dec")])
+        with pytest.raises(InputError, match="twice"):
+            store.load_several([store.run("nov")] * 2)
+    assert cases.texts("id") == ["a", "nov/b", "dec/b", "c"]
+    assert cases.rows_of(["c", "nov/b"]).tolist() == [3, 1]
+    assert cases.take([3, 0]).texts("id") == ["c", "a"]
