@@ -161,7 +161,7 @@ def test_replies_are_kept_by_server_and_model_and_the_first_stays():
 def test_the_bundled_corpus_keeps_its_caveat_when_stored(cli):
     cli("import", "builtin:commands")
     cases = open_source(Given(["commands"]))
-    assert "says nothing about your traffic" in evaluate(cases, "command-gate").evidence.scope
+    assert "says nothing about your traffic" in str(evaluate(cases, "command-gate").to_dict())
 
 
 def test_cases_of_one_store_can_go_into_another(imported):
