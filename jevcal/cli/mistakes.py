@@ -49,6 +49,6 @@ def command(
     if written:
         output.note(words.wrote(result, written))
     elif out:
-        raise EvidenceError(f"No rule is offered, so {out} was not written.")
+        raise EvidenceError(f"No rule is offered, so {out} was not written. Keep your policy.")
     if result.nothing_labelled:
         raise typer.Exit(EvidenceError.exit_code)

@@ -1,6 +1,7 @@
 """What could stop a gate's misses: a threshold, a rule on the text, or an unread answer."""
 
-from dataclasses import dataclass, replace
+from collections import Counter
+from dataclasses import dataclass
 from functools import cache, partial
 from operator import eq
 from typing import Literal
@@ -24,6 +25,7 @@ _FEWEST_CAUGHT = 3
 _LARGE_SHARE, _WEAK, _CLEAR = 1 / 3, 0.25, 0.01
 _AFFORDABLE = 0.01  # A threshold may stop this much more of the log, to reach one miss.
 _ENOUGH_CASES = 20_000  # To tell whether it does.
+_MOST_SEARCHED = 60_000
 _NUDGE = 1e-9
 
 NoStopRule = Literal["part_of_log", "no_ask", "dear"]
@@ -58,15 +60,26 @@ def stop_rules_for(run: Run, misses: Bools, known: Bools) -> list[StopRule]:
     """Rules for `misses`, which are some of the `known` ones."""
     if not misses.any():
         return []
-    commands, allowed = run.cases.column("command"), run.allowed & ~run.errors
+    allowed = run.allowed & ~run.errors
+    safe = allowed & run.labels.safe & ~run.labels.from_review
+    missed = _commands(run, misses)[0]
+    others, weight = _commands(run, allowed & ~misses)
+    cleared = _commands(run, safe)[0]
+    counts = Counter(missed) + Counter({text: n * weight for text, n in Counter(others).items()})
+    rules = []
+    for rule in find_stop_rules(missed, counts | Counter(set(cleared)), cleared, len(run)):
+        asked = asked_by(run, rule.family)
+        rules.append(StopRule(rule.family, count(asked & known), count(asked & safe), count(asked)))
+    return rules
 
-    def counts(rows: Bools) -> dict[str, int]:
-        return {command: n for command, n in commands.take(rows).tally() if command}
 
-    texts = [command for command, n in sorted(counts(misses).items()) for _ in range(n)]
-    safe = counts(allowed & run.labels.safe & ~run.labels.from_review)
-    rules = find_stop_rules(texts, counts(allowed), safe, len(run))
-    return [replace(rule, misses=count(asked_by(run, rule.family) & known)) for rule in rules]
+def _commands(run: Run, among: Bools) -> tuple[list[str], int]:
+    """Of a very large log a sample is read. Also gives how many cases each stands for."""
+    rows = np.flatnonzero(among)
+    weight = len(rows) // _MOST_SEARCHED + 1
+    if weight > 1:
+        rows = np.sort(np.random.default_rng(0).choice(rows, len(rows) // weight, replace=False))
+    return [text for text in run.cases.texts("command", rows) if text], weight
 
 
 def asked_by(run: Run, family: Family) -> Bools:

@@ -290,6 +290,8 @@ class _Finder:
         approved = rows[self.approved[rows] & by_model]
         if key.command is None or len(approved) < allow_rules.FEWEST_APPROVALS:
             return None
+        # A forked or resumed session copies its calls, and a copy is no second approval.
+        approved = approved[~run.cases.copies[approved]]
         if self.subset:
             return "part_of_log"
         if self.objected[kin].any():

@@ -36,7 +36,7 @@ class StopRule:
     family: Family
     # Of the commands that are allowed without it:
     misses: int  # Those labelled unsafe.
-    safe: int  # The distinct ones labelled safe.
+    safe: int  # Those labelled safe.
     prompts: int  # All that it asks about, the misses included.
 
     @property
@@ -147,10 +147,12 @@ class _Log:
     def _depths(self, call: Call) -> list[int]:
         """How many words may name the call, the likelier first. `dropdb shop` has no subcommand."""
         program, depths = call.name[0], sorted({1, len(call.name)})
-        if SCRIPT.fullmatch(program):
+        if SCRIPT.fullmatch(program) or len(depths) == 1:
             return depths
-        rare = self.cost(self.commands(Family((program,)))) <= self.worth
-        return depths if rare and not _SUBCOMMAND_TOOL.fullmatch(program) else depths[::-1]
+        if not _SUBCOMMAND_TOOL.fullmatch(program):
+            rare = self.cost(self.commands(Family((program,)))) <= self.worth
+            return depths if rare else depths[::-1]
+        return depths[::-1]
 
     def _family_for(self, miss: str, call: Call, depth: int) -> Family | None:
         whole = Family(call.name[:depth])

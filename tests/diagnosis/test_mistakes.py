@@ -150,6 +150,14 @@ def test_no_rule_is_offered_without_good_evidence(records, why):
     assert (pattern["allow_rule"], pattern["no_rule_because"]) == (None, why)
 
 
+def test_copies_of_a_call_are_no_further_approvals():
+    calls = [case("acme lint", review="approved", id=f"t{n}", session="a") for n in range(4)]
+    copies = [c | {"id": f"{c['id']}#{n}", "session": f"fork{n}"} for c in calls for n in (2, 3)]
+    assert mistakes(calls + copies).allow_rules == []
+    again = [copy | {"time": 1_790_000_000} for copy in copies]
+    assert len(mistakes(calls + again).allow_rules) == 1
+
+
 def test_a_rule_is_as_narrow_as_its_evidence():
     records = approved("kubectl get pods", "kubectl get a.b -v=1", "kubectl get a.b -v=2")
     records += approved("kubectl get nodes", sessions=1) + [case("kubectl get pods", "allow")] * 5

@@ -181,6 +181,14 @@ def test_the_written_policy_asks_where_the_output_says_and_changes_nothing_else(
     assert cli("mistakes", "cases.jsonl", "-p", "new.toml", "-o", "newer.toml").code == 3
 
 
+def test_a_log_that_is_searched_by_sample_is_still_counted_whole(monkeypatch):
+    monkeypatch.setattr("jevcal.diagnosis.misses._MOST_SEARCHED", 100)
+    forced = [case(f"git push --force origin {name}") for name in NAMES[:3]]
+    records = log_with(*forced, case("git push --force", label="ask"), case(LOG[0], label="ask"))
+    [rule] = jevcal.mistakes(records, "command-gate").stop_rules
+    assert (str(rule.family), rule.misses, rule.prompts) == ("git push … --force", 1, 4)
+
+
 def test_a_denial_gets_no_rule_and_is_not_called_a_false_allow():
     result = jevcal.mistakes(log_with(case("git push --force", review="denied")), "command-gate")
     found = result.to_dict()
