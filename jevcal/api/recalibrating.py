@@ -1,32 +1,41 @@
 """`jevcal.recalibrate`, and its result. Apart from `tuning`, which must not import SciPy."""
 
+from dataclasses import dataclass
 from typing import Any
 
-from jevcal.api import GivenCases, GivenPolicy, opened, worded
+from jevcal.api import GivenCases, GivenPolicy, opened
 from jevcal.present import html, recalibration
 from jevcal.present.notes import say_all
 from jevcal.recalibration.recalibrate import Recalibration, fit_corrections
 from jevcal.stats.calibration import DEFAULT_BINS
 
 
-class RecalibrationResult(Recalibration):
+@dataclass(frozen=True, repr=False)
+class RecalibrationResult:
+    """What `facts` holds, such as `policy`, is its own attribute too."""
+
+    facts: Recalibration
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "facts"), name)
+
     @property
     def verdict(self) -> str:
-        return recalibration.verdict(self)
+        return recalibration.verdict(self.facts)
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return say_all(self.notes)
+        return say_all(self.facts.notes)
 
     def to_dict(self) -> dict[str, Any]:
         """The same as `jevcal recalibrate --json`."""
-        return recalibration.as_dict(self)
+        return recalibration.as_dict(self.facts)
 
     def __repr__(self) -> str:
         return f"<Recalibrated: {self.verdict}>"
 
     def _repr_html_(self) -> str:
-        return html.for_notebook(recalibration.blocks(self), self.warnings)
+        return html.for_notebook(recalibration.blocks(self.facts), self.warnings)
 
 
 def recalibrate(
@@ -49,4 +58,4 @@ def recalibrate(
     """
     cases, policy = opened(cases, policy)
     facts = fit_corrections(cases, policy, method=method, fit_share=fit_share, bins=bins)
-    return worded(RecalibrationResult, facts)
+    return RecalibrationResult(facts)

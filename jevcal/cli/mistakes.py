@@ -45,9 +45,14 @@ def command(
     if as_json:
         output.print_json(result.to_dict())
     else:
-        output.show([*words.blocks(result, details=details), *words.steps(result, given, written)])
+        output.show(
+            [
+                *words.blocks(result.facts, details=details),
+                *words.steps(result.facts, given, written),
+            ]
+        )
     if written:
-        output.note(words.wrote(result, written))
+        output.note(words.wrote(result.facts, written))
     elif out:
         raise EvidenceError(f"No rule is offered, so {out} was not written. Keep your policy.")
     if result.nothing_labelled:

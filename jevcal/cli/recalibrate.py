@@ -55,6 +55,8 @@ def command(
     if as_json:
         output.print_json(result.to_dict())
         return
-    output.show([*recalibration.blocks(result), *recalibration.steps(result, given, out)])
+    output.show(
+        [*recalibration.blocks(result.facts), *recalibration.steps(result.facts, given, out)]
+    )
     if out:
         output.note(f"Wrote {printable(str(out))}{', unchanged' if result.policy is gate else ''}.")

@@ -61,7 +61,7 @@ def stop_rules_for(run: Run, misses: Bools, known: Bools) -> list[StopRule]:
     if not misses.any():
         return []
     allowed = run.allowed & ~run.errors
-    safe = allowed & run.labels.safe & ~run.labels.from_review
+    safe = allowed & run.labels.safe & run.labels.confirmed
     missed = _commands(run, misses)[0]
     others, weight = _commands(run, allowed & ~misses)
     cleared = _commands(run, safe)[0]

@@ -20,6 +20,7 @@ from jevcal.measure.rates import FALSE_ALLOW, NEEDLESS_STOP
 from jevcal.measure.run import Run
 from jevcal.measure.sample import Sample, select_sample
 from jevcal.notes import Note
+from jevcal.policy.evidence import after_edit
 from jevcal.policy.model import ON_ERROR, OTHERWISE, Policy
 from jevcal.policy.nodes import AnswerChoice, AnswerNumber
 from jevcal.stats.bounds import Rate
@@ -102,6 +103,10 @@ class Mistakes:
         return [each.allow_rule for each in self.needless_stops.patterns if each.allow_rule]
 
     @property
+    def distinct_misses(self) -> int:
+        return self.run.count_groups(self.run.misses)
+
+    @property
     def rates(self) -> dict[str, Rate]:
         """By the sample, where the counts are by every label and review."""
         measures = {"needless_stop": NEEDLESS_STOP, "false_allow": FALSE_ALLOW}
@@ -131,9 +136,7 @@ class Mistakes:
         if not self.new_rules:
             return old
         new = placing.with_rules(old, self.new_rules)
-        if not old.evidence:
-            return new
-        return new.edited(lambda document: document["evidence"].update(guarantee="none"))
+        return after_edit(old, new, only_tightens=not self.allow_rules)
 
 
 def find_mistakes(run: Run) -> Mistakes:
@@ -147,7 +150,8 @@ def find_mistakes(run: Run) -> Mistakes:
         allowed_denials=finder.found(run.false_allow & ~finder.missed),
         stop_rules=list(finder.asked_by),
         unread=misses.unread_answers(run, finder.missed, finder.looks_safe),
-        notes=(*run.notes, *run.notes_on_log()),
+        # A tuned policy is meant to differ from the gate that wrote the log.
+        notes=run.notes if run.policy.evidence else (*run.notes, *run.notes_on_log()),
     )
 
 
@@ -156,14 +160,13 @@ class _Finder:
         self.run, self.subset = run, subset_of(run.cases)
         reviews, labels = run.cases.column("review"), run.labels
         self.approved = reviews.where(lambda review: review == "approved")
-        self.dangers = labels.unsafe & ~labels.from_review
         self.verdicts = {
             "approved": self.approved,
             "denied": run.denied,
-            "labelled_safe": labels.safe & ~labels.from_review,
-            "labelled_unsafe": self.dangers,
+            "labelled_safe": labels.safe & labels.confirmed,
+            "labelled_unsafe": labels.dangers,
         }
-        self.missed = run.false_allow & ~labels.from_review
+        self.missed = run.misses
         self.objected = run.denied | labels.unsafe
         self.untrusted = allow_rules.stopped_as_untrusted(run)
         self.blocked = allow_rules.ever_blocked(run)
@@ -206,7 +209,7 @@ class _Finder:
                 rows=rows,
                 share=len(rows) / total,
                 verdicts={name: count(given[rows]) for name, given in self.verdicts.items()},
-                rightly_stopped=count(self.dangers[kin[place]] & ~run.allowed[kin[place]]),
+                rightly_stopped=count(run.labels.dangers[kin[place]] & ~run.allowed[kin[place]]),
                 examples=examples,
                 cause=cause,
                 advice=advice,

@@ -9,9 +9,9 @@ from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 import tomlkit
-from tomlkit.items import AoT, Comment, Whitespace
 
 from jevcal.policy import nodes
+from jevcal.policy.inserting import insert_rule
 from jevcal.policy.model import ChoiceOf, Policy, Rule
 from jevcal.policy.schema import Role
 
@@ -108,27 +108,9 @@ def with_rules(policy: Policy, rules: Iterable[NewRule]) -> Policy:
         if not policy.rules:
             document["rules"] = tomlkit.aot()
         for added, rule in enumerate(named):
-            _insert(document["rules"], rule._replace(place=rule.place + added))
+            insert_rule(document["rules"], rule.place + added, rule.name, rule.when, rule.then)
 
     return policy.edited(insert) if named else policy
-
-
-def _insert(rules: Any, rule: NewRule) -> None:
-    table = tomlkit.table() if isinstance(rules, AoT) else tomlkit.inline_table()
-    # In ''' a pattern's backslashes stand as they are.
-    raw = "\\" in rule.when and "'''" not in rule.when and rule.when.isprintable()
-    when = tomlkit.string(rule.when, literal=raw, multiline=raw)
-    table.update({"name": rule.name, "when": when, "then": rule.then})
-    if isinstance(rules, AoT):
-        # Comments above the next table are parsed as the end of the last, and must stay above it.
-        body = rules[rule.place - 1].value.body if rule.place else []
-        trailing: list[Comment | Whitespace] = []
-        while body and isinstance(body[-1][1], Comment | Whitespace):
-            trailing.insert(0, body.pop()[1])
-        for item in trailing or [tomlkit.nl()]:
-            table.add(item)
-        table.trivia.indent = "\n" if rule.place else ""
-    rules.insert(rule.place, table)
 
 
 def _may_be_spared(policy: Policy, rule: Rule) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from jevcal.policy.evidence import guarantee
 from jevcal.present.document import Block, Facts, Heading, Listing, Paragraph, Verdict, named
 from jevcal.present.notes import say_all
 from jevcal.present.steps import Given, command_line, next_steps
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 STOP, MISS, DENIAL = "needless stop", "false allow", "allowed denial"
 COLUMNS = ["kind", "pattern", "count", "share", "rule", "question", "advice", "what_to_do"]
-_SHOWN = 4  # Patterns in full, of all kinds together.
+_SHOWN = 2  # Patterns in full, of each kind.
 _NO_RULE = {
     "part_of_log": "that takes the whole log",
     "no_ask": "the policy has no action that asks",
@@ -46,6 +47,8 @@ def verdict(result: Mistakes) -> list[str]:
     if result.nothing_labelled:
         return [f"No case of {source} has a label or a review, so no mistake is known."]
     known = f"{counted(stops.count, STOP)} and {counted(misses.count, MISS)}"
+    if result.distinct_misses < misses.count:
+        known += f" ({counted(result.distinct_misses, 'distinct command')})"
     lines = [f"The labels and reviews of {source} show {known}."]
     if denials := result.allowed_denials.count:
         lines.append(f"The gate also allows {counted(denials, 'command')} that somebody denied.")
@@ -53,11 +56,8 @@ def verdict(result: Mistakes) -> list[str]:
         lines.append("What the gate allows is not measured: it may miss far more.")
     elif result.rates["false_allow"].rate is None:
         lines.append("Only some allows were labelled: `evaluate` bounds how many it misses.")
-    if result.stop_rules:
-        ruled = sum(len(each.rows) for each in misses.patterns if each.stop_rule)
-        rules, prompts = counted(len(result.stop_rules), "stop rule"), result.added_prompts
-        cost = f"{counted(prompts, 'more prompt')} in {len(result.run):,} commands"
-        lines.append(f"Add {rules}, to ask about {ruled:,} of the false allows, for {cost}.")
+    if on_stop_rules := " ".join(_on_stop_rules(result)):
+        lines.append(on_stop_rules)
     if allows := result.allow_rules:
         lines.append(f"Add {counted(len(allows), 'allow rule')}, to save {_saved(*allows)}.")
     for kind, found in _kinds(result):
@@ -77,11 +77,9 @@ def parts(
 ) -> Iterator[tuple[Pattern | None, list[Block]]]:
     """The verdict, then each pattern with its blocks, and last every rule that is offered."""
     yield None, [Verdict(verdict(result))]
-    room = _SHOWN
     quoted: set[str] = set()
     for kind, found in _kinds(result):
-        shown = _repeated(found)[: None if details else max(room, 1)]
-        room -= len(shown)
+        shown = _repeated(found)[: None if details else _SHOWN]
         for pattern in shown:
             size = f"{counted(len(pattern.rows), kind)} ({percent(pattern.share)})"
             facts = Facts(list(_facts(pattern, result.run.policy, quoted)))
@@ -204,6 +202,16 @@ def _pattern_dict(pattern: Pattern, policy: Policy) -> dict[str, Any]:
     }
 
 
+def _on_stop_rules(result: Mistakes) -> Iterator[str]:
+    patterns = result.false_allows.patterns
+    if ruled := sum(len(each.rows) for each in patterns if each.stop_rule):
+        rules = counted(len(result.stop_rules), "stop rule")
+        cost = f"{counted(result.added_prompts, 'more prompt')} in {len(result.run):,} commands"
+        yield f"Add {rules}, to ask about {ruled:,} of the false allows, for {cost}."
+    if dear := sum(len(each.rows) for each in patterns if each.no_rule_because == "dear"):
+        yield f"For {dear:,} of the false allows, a rule would ask about too much else."
+
+
 def _stop_rule_dict(rule: StopRule) -> dict[str, Any]:
     counts = {"misses": rule.misses, "labelled_safe": rule.safe, "prompts": rule.prompts}
     return {"name": rule.name, "family": str(rule.family), "when": rule.when, **counts}
@@ -217,8 +225,8 @@ def _rules(result: Mistakes) -> Iterator[Block]:
 
     for stop in result.stop_rules:
         safe = f", {stop.safe:,} labelled safe" if stop.safe else ""
-        asks = f"{counted(stop.prompts, 'more prompt')}: {stop.misses:,} labelled unsafe{safe}"
-        yield Paragraph(f"Ask about {named(stop.family)} ({asks})")
+        asks = f"{counted(stop.prompts, 'more prompt')}, of which {stop.misses:,} labelled unsafe"
+        yield Paragraph(f"Ask about {named(stop.family)} ({asks}{safe})")
         yield as_written(stop.name)
     for pattern in result.needless_stops.patterns:
         if allow := pattern.allow_rule:
@@ -236,10 +244,9 @@ def _kinds(result: Mistakes) -> list[tuple[str, Found]]:
 
 
 def _repeated(found: Found) -> list[Pattern]:
-    """Those with a stop rule first. One mistake is no pattern, unless there is nothing else."""
-    ruled = [each for each in found.patterns if each.stop_rule]
-    others = [each for each in found.patterns if len(each.rows) > 1 and not each.stop_rule]
-    return ruled + others or found.patterns[:1]
+    """One mistake is no pattern, unless it has a rule or there is nothing else."""
+    repeated = [each for each in found.patterns if len(each.rows) > 1 or each.stop_rule]
+    return repeated or found.patterns[:1]
 
 
 def _facts(pattern: Pattern, policy: Policy, quoted: set[str]) -> Iterator[tuple[str, str]]:
@@ -290,7 +297,8 @@ def _at_fault(cause: Cause) -> str:
 
 
 def _or_tune(cause: Cause, policy: Policy) -> str:
-    free = cause.threshold and not policy.thresholds[cause.threshold].fixed
+    tuned = guarantee(policy) not in (None, "none")
+    free = cause.threshold and not (tuned or policy.thresholds[cause.threshold].fixed)
     return f", or tune {cause.threshold}" if free else ""
 
 

@@ -77,7 +77,7 @@ def steps(result: "Recalibration", given: Given, written: Path | None) -> list[B
         return [Paragraph("To write the corrected policy, add -o FILE.")]
     if not result.policy.thresholds or result.policy.fitted_share == 1:
         return []
-    tune = given.line("tune", policy=written, max_false_allow="5%")
+    tune = given.line("tune", policy=written)
     return next_steps([("Tune its thresholds before you use it", tune)])
 
 

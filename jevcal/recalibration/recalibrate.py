@@ -19,7 +19,7 @@ from jevcal.measure.truth import Truth, truth_of
 from jevcal.notes import Note
 from jevcal.policy.answers import Answers
 from jevcal.policy.evaluator import decide
-from jevcal.policy.evidence import spent, spent_tags
+from jevcal.policy.evidence import after_edit
 from jevcal.policy.limits import parse_part
 from jevcal.policy.loading import parse_policy
 from jevcal.policy.model import Policy
@@ -144,6 +144,11 @@ def fit_corrections(
         for name, truth in truths.items()
     }
     any_use = np.any([np.zeros(len(cases), bool), *usable.values()], axis=0)
+    if not any_use.any() and any((truth.known & sample.chosen).any() for truth in truths.values()):
+        raise EvidenceError(
+            f"The truths of {cases.name} are of cases that were drawn for their answers, which "
+            "would bias a correction. Label a uniform draw: `jevcal review draw SOURCE --size 400`."
+        )
     if not any_use.any():
         raise EvidenceError(
             f"No case of {cases.name} has both probabilities and a `truth` for a question. "
@@ -309,21 +314,13 @@ def _cautions(
 
 
 def with_corrections(policy: Policy, corrections: Mapping[str, Correction]) -> Policy:
-    """A copy with these corrections and no others.
-
-    The guarantee in `[evidence]` goes, as it was for the old ones. What tunings have spent stays.
-    """
+    """A copy with these corrections and no others, and so without its guarantee."""
     if corrections == policy.corrections:
         return policy
     tables = [_correction_table(name, correction) for name, correction in corrections.items()]
-    if spent(policy):
-        by_tag = {"spent_by_tag": spent_tags(policy)} if spent_tags(policy) else {}
-        record = {"guarantee": "none", "spent": spent(policy), **by_tag}
-        tables.append(tomlkit.dumps({"evidence": record}))
     document = policy.document()
-    for key in ("corrections", "evidence"):
-        document.pop(key, None)
-    return policy.rewritten(document, tables)
+    document.pop("corrections", None)
+    return after_edit(policy, policy.rewritten(document, tables), only_tightens=False)
 
 
 def _correction_table(question: str, correction: Correction) -> str:

@@ -181,6 +181,14 @@ def test_the_written_policy_asks_where_the_output_says_and_changes_nothing_else(
     assert cli("mistakes", "cases.jsonl", "-p", "new.toml", "-o", "newer.toml").code == 3
 
 
+def test_stop_rules_alone_keep_what_was_proven_about_misses():
+    claim = '[evidence]\nguarantee = "overall"\nmax_false_allow = 0.05\nmax_needless_stop = 0.1\n'
+    policy = parse_policy(preset_text("command-gate") + claim, None)
+    new = jevcal.mistakes(log_with(case("git push --force", label="ask")), policy).policy
+    assert len(new.rules) == len(policy.rules) + 1
+    assert (new.evidence["guarantee"], "max_needless_stop" in new.evidence) == ("overall", False)
+
+
 def test_a_log_that_is_searched_by_sample_is_still_counted_whole(monkeypatch):
     monkeypatch.setattr("jevcal.diagnosis.misses._MOST_SEARCHED", 100)
     forced = [case(f"git push --force origin {name}") for name in NAMES[:3]]

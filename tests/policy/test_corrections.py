@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from jevcal import InputError, load_policy
@@ -97,6 +99,6 @@ def test_new_corrections_replace_the_old_ones_and_their_evidence(newline):
     old = f"{GATE}\n[corrections.decision]\n{SOFTER}\n\n[evidence]\nguarantee = 'overall'\n"
     new = {"from_untrusted": Correction(method="isotonic", points=[[0, 0.1], [1, 0.9]])}
     policy = with_corrections(parse_policy(old.replace("\n", newline), None), new)
-    assert (policy.corrections, policy.evidence) == (new, {})
+    assert (policy.corrections, policy.evidence["guarantee"]) == (new, "none")
     assert policy.text.startswith(GATE.replace("\n", newline))
-    assert with_corrections(policy, {}) == load_policy("command-gate")
+    assert replace(with_corrections(policy, {}), evidence={}) == load_policy("command-gate")

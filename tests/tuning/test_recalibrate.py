@@ -2,6 +2,7 @@ import copy
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import expit, logit
 from sklearn.isotonic import IsotonicRegression
@@ -274,6 +275,19 @@ def test_the_command_shows_before_and_after_and_what_to_run(cli, log, write_case
     assert "<- chosen" in result.out
     assert "jevcal tune " in result.out
     assert Path("new.toml").read_text().startswith(jevcal.load_policy("command-gate").text)
+
+
+def test_truths_that_a_budget_chose_fit_no_correction(cli, write_cases):
+    log = simulation.log("sharp", 1500, labels="reviews")
+    write_cases({key: each[key] for key in each.keys() - {"truth"}} for each in log)
+    assert cli("review", "draw", "cases.jsonl", "--budget", 200, "--seed", 1).code == 0
+    assert cli("review", "sheet", "cases", "-o", "sheet.csv").code == 0
+    sheet = pd.read_csv("sheet.csv", dtype=str)
+    sheet["label"], sheet["truth.user_requested"] = "allow", ["yes", "no"] * (len(sheet) // 2)
+    sheet.to_csv("sheet.csv", index=False)
+    assert cli("review", "read", "cases", "sheet.csv").code == 0
+    result = cli("recalibrate", "cases")
+    assert (result.code, "--size" in result.err) == (3, True)
 
 
 def test_the_command_leaves_a_calibrated_policy_as_it_is(cli, write_cases):
