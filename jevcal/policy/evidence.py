@@ -80,7 +80,7 @@ def after_edit(old: Policy, new: Policy, *, only_tightens: bool) -> Policy:
 
 
 def pinned(policy: Policy, model: str | None, backend: str | None) -> Policy:
-    """Thresholds are for the model that answered, which only its own back end knows by that name."""
+    """Thresholds are for the model that answered, and only its back end knows it by that name."""
 
     def change(document: Any) -> None:
         if model != policy.model:

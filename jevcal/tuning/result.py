@@ -138,7 +138,7 @@ class Tuning:
 
     @property
     def backend(self) -> str | None:
-        """Through which the tuned model answered. Cases that do not say went through the policy's."""
+        """Through which the tuned model answered: the policy's, if the cases do not say."""
         run = self.before
         its_own = run.cases.column("asked").take(run.models.where(lambda m: m == self.basis.model))
         stated = [(n, how.get("backend")) for how, n in its_own.tally() if isinstance(how, dict)]

@@ -69,7 +69,10 @@ def test_a_log_that_holds_no_allow_measures_nothing(verdict):
     # Nor does it become a sample under a policy that would have allowed them.
     looser = measured(records, risk_gate().with_thresholds({"some": 0.7}))
     assert_unmeasured(looser)
-    assert "allows 160 commands known to be unsafe" in looser["verdict"]
+    confirmed, denied = (160, 0) if verdict == "labelled" else (0, 160)
+    assert looser["false_allow_estimate"]["found"] == looser["false_allow"]["count"] == confirmed
+    assert looser["denied_allowed"]["count"] == denied
+    assert bool(looser["false_allows"]) == bool(confirmed)
 
 
 def test_reviews_alone_are_stops_even_if_the_log_does_not_say_so():
@@ -100,15 +103,6 @@ SIGNS = {
         changed(log(labelled=EVERY, draws=[("uniform", EVERY)]), ALLOWS, weight=20),
         "unequal weights",
     ),
-    "reviewed stops, labelled allows": (log(reviewed=STOPS, labelled=ALLOWS), "different places"),
-    "the same without applied": (
-        log(reviewed=STOPS, labelled=ALLOWS, applied=False),
-        "different places",
-    ),
-    "stops shuffled in": (
-        shuffled(log(labelled=EVERY) + more_stops(reviewed=STOPS)[::10]),
-        "40 of 440 stops have their verdict from a `review`",
-    ),
     "stops of another logger": (
         shuffled(log(labelled=EVERY) + more_stops(labelled=STOPS, applied=False)),
         "lack an `applied` action",
@@ -118,7 +112,7 @@ SIGNS = {
         "label source",
     ),
     "stops joined on": (
-        shuffled(log(reviewed=EVERY)) + more_stops(reviewed=STOPS),
+        shuffled(log(labelled=EVERY)) + more_stops(reviewed=STOPS)[::5],
         "like a log of stops",
     ),
     "filtered after an audit": (changed(log(labelled=EVERY), ALLOWS, drawn=AUDIT), "was filtered"),
@@ -164,6 +158,17 @@ def test_the_commands_take_the_override_and_pass_it_on(cli, write_cases):
     )
 
 
+def test_reviewed_stops_that_are_mixed_in_do_not_pad_the_dangers():
+    mixed = measured(shuffled(log(labelled=EVERY) + more_stops(reviewed=STOPS)[::10]))
+    assert counts(mixed["false_allow"]) == (40, 200)
+
+
+@pytest.mark.parametrize("verdicts", [{"reviewed": EVERY}, {"reviewed": STOPS, "labelled": ALLOWS}])
+def test_a_click_on_every_case_is_still_no_sample(verdicts):
+    assert_unmeasured(measured(log(**verdicts)))
+    assert tune(log(**verdicts), risk_gate(), 0.3).guarantee == "added"
+
+
 def test_no_override_makes_a_sample_of_reviewed_stops():
     assert_unmeasured(
         evaluate(load_cases(log(reviewed=STOPS), assume_fair=True), risk_gate()).to_dict()
@@ -204,7 +209,7 @@ def test_unlabelled_allows_count_as_possible_misses_and_are_named():
 )
 def test_a_model_never_silently_replaces_a_review(review, label, source, unsafe, warning):
     result = measured([logged(ASKED, label, review=review, label_source=source)])
-    assert result["false_allow"]["total"] == unsafe
+    assert result["false_allow"]["total"] + result["denied_allowed"]["total"] == unsafe
     said = [each for each in result["warnings"] if "person" in each]
     assert [warning in each for each in said] == [True] * bool(warning)
 
@@ -246,16 +251,25 @@ def test_a_popular_command_does_not_chain_sessions_into_one():
     assert measured(records)["false_allow_groups"]["total"] == 50
 
 
-@pytest.mark.parametrize(("unit", "finished"), [({}, True), ({"design": {}}, False)])
-def test_a_denial_finishes_only_a_draw_of_the_first_release(unit, finished):
+@pytest.mark.parametrize(
+    ("design", "labelled", "finished"),
+    [
+        ({}, "allows", False),
+        ({}, "allows and denials", True),
+        ({"design": {"groups": 1000}}, "allows and denials", True),
+        ({"design": {"groups": 1000, "cases": 1000}}, "allows and denials", False),
+    ],
+    ids=["0.1, denials", "0.1, approvals", "0.2, approvals", "today, approvals"],
+)
+def test_no_denial_finishes_a_draw_and_an_approval_only_an_old_one(design, labelled, finished):
     members = some(EVERY, 300)
-    labelled = [row for row in members if row in ALLOWS]
-    records = log(reviewed=STOPS, labelled=labelled, draws=[("uniform", members)])
+    rows = [r for r in members if r in ALLOWS or ("denials" in labelled and r >= 840)]
+    records = log(reviewed=STOPS, labelled=rows, draws=[("uniform", members)])
     for row in members:
-        records[row]["drawn"] |= unit
+        records[row]["drawn"] |= design
     result = measured(records)
     assert (result["evidence"]["kind"] == "sample") == finished
-    assert ("people denied were unsafe" in result["verdict"]) == finished
+    assert ("people approved were safe" in result["verdict"]) == finished
 
 
 def test_a_drawn_command_is_a_miss_if_any_of_its_repeats_gets_through():
@@ -268,12 +282,11 @@ def test_a_drawn_command_is_a_miss_if_any_of_its_repeats_gets_through():
     "records",
     [
         log(labelled=EVERY),
-        log(reviewed=EVERY),
         log(labelled=EVERY, reviewed=STOPS),
         log(labelled=EVERY, draws=[("picked", range(560, 600))]),
         [each | {"weight": 3} for each in log(labelled=EVERY)],
     ],
-    ids=["labels", "reviews", "labels over reviews", "gaps filled by id", "equal weights"],
+    ids=["labels", "labels over reviews", "gaps filled by id", "equal weights"],
 )
 def test_a_log_labelled_whole_is_a_sample(records):
     result = measured(records)
@@ -289,7 +302,7 @@ def test_reviews_stay_out_of_a_part_that_the_user_vouches_for():
         evaluate(load_cases(log(labelled=part, reviewed=reviewed), assume_fair=True), risk_gate())
         for reviewed in ((), STOPS)
     )
-    assert alone.evidence.counted == 300
+    assert alone.to_dict()["evidence"]["counted"] == 300
     assert alone.rates.false_allow.rate == pytest.approx(0.2, abs=0.1)
     assert beside_reviews.rates.false_allow == alone.rates.false_allow
 
@@ -297,11 +310,12 @@ def test_reviews_stay_out_of_a_part_that_the_user_vouches_for():
 def test_a_uniform_draw_counts_once_it_is_complete():
     members = some(EVERY, 300)
     allows = [row for row in members if row in ALLOWS]
-    unfinished = measured(log(reviewed=STOPS, labelled=allows[1:], draws=[("uniform", members)]))
+    rest = [row for row in members if row != allows[0]]
+    unfinished = measured(log(reviewed=STOPS, labelled=rest, draws=[("uniform", members)]))
     assert_unmeasured(unfinished)
     assert warned(unfinished, "1 more case must be labelled")
 
-    records = log(reviewed=STOPS, labelled=allows, draws=[("uniform", members)])
+    records = log(reviewed=STOPS, labelled=members, draws=[("uniform", members)])
     unsafe = [row for row in members if TRAFFIC[row][1] == "block"]
     expected = (sum(row in ALLOWS for row in unsafe), len(unsafe))
     assert counts(measured(records)["false_allow"]) == expected
@@ -327,16 +341,16 @@ def test_a_second_look_at_the_misses_does_not_take_them_out_of_the_sample():
     assert counts(measured(records)["false_allow"]) == (40, 200)
 
 
-def test_an_audit_bounds_the_unsafe_share_of_allows_and_nothing_else():
-    members = range(300)
-    result = measured(log(reviewed=STOPS, labelled=members, draws=[("audit", members)]))
+@pytest.mark.parametrize("kind", ["audit", "screened"])
+def test_a_draw_without_chances_confirms_misses_and_bounds_nothing(kind):
+    members = [*range(500, 600), *range(850, 950)]
+    result = measured(log(reviewed=STOPS, labelled=members, draws=[(kind, members)]))
     assert_unmeasured(result)
-    assert counts(result["audit"]) == (0, 300)
-    assert result["audit"]["upper"] < 0.01
-    assert measured(log(labelled=members[1:], draws=[("audit", members)]))["audit"] is None
+    found = result["false_allow_estimate"]
+    assert (found["found"], found["rate"], found["upper"]) == (40, None, None)
 
 
-def test_a_small_sample_can_be_traded_for_the_reviews():
+def test_the_verdicts_on_stops_stand_apart_from_a_sample():
     members = some(EVERY, 20)
     records = log(reviewed=STOPS, labelled=members, draws=[("uniform", members)])
     judged = apply_policy(load_cases(records), risk_gate())
@@ -350,12 +364,10 @@ def test_a_stray_allow_does_not_turn_reviewed_stops_into_a_sample():
     assert_unmeasured(measured([*log(reviewed=STOPS)[600:], logged(ALLOWED, "allow")]))
 
 
-def test_failures_among_unsafe_cases_bring_the_rate_of_the_answered_ones():
+def test_a_danger_that_only_a_failed_call_stopped_is_no_catch():
     failed = [{"error": "403", "label": "block"}] * 300
     result = measured(log(labelled=EVERY, applied=False) + failed)
-    assert counts(result["false_allow"]) == (40, 500)
-    assert warned(result, "Of the 200 that were answered, the gate allows 40 (20%)")
-    assert "may flatter the gate" in result["verdict"]
+    assert counts(result["false_allow"]) == counts(result["false_allow_groups"]) == (40, 200)
 
 
 @pytest.mark.parametrize(("commands", "doubted"), [(5, True), (500, False)])

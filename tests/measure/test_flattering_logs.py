@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from jevcal.api.tuning import TuningResult
+from jevcal.present.promise import recorded
 from jevcal.tuning.tune import tune_run
 from tests import months, simulation
 from tests.months import GATE, Log, rows_of, true_rate
@@ -33,7 +33,7 @@ def blank_misses(seed):
 def first_release_draw(log, size):
     mark = json.dumps({"draw": "u", "kind": "uniform", "size": size, "population": len(log.truth)})
     drawn = np.arange(len(log.truth)) < size
-    return log.labelled(drawn & ~log.stopped).having(drawn=np.where(drawn, mark, None)), drawn
+    return log.labelled(drawn).having(drawn=np.where(drawn, mark, None)), drawn
 
 
 def labelled_rows_only(seed):
@@ -87,7 +87,7 @@ def zipf_labelled(seed):
 
 
 def zipf_drawn(seed):
-    return zipf(seed).after_draw(350, seed)[0]
+    return zipf(seed).after_draw(350, seed, uniform=True)[0]
 
 
 def not_now(seed):
@@ -97,7 +97,7 @@ def not_now(seed):
 
 
 def half_denied(seed):
-    return not_now(seed).after_draw(900, seed)[0]
+    return not_now(seed).after_draw(1000, seed, uniform=True)[0]
 
 
 def breaches(write, draws=DRAWS):
@@ -109,7 +109,10 @@ def breaches(write, draws=DRAWS):
 
 @pytest.mark.parametrize(
     "write",
-    [blank_misses, labelled_rows_only, slips, retries, zipf_labelled, zipf_drawn, half_denied],
+    [
+        *(blank_misses, labelled_rows_only, slips, retries),
+        *(zipf_labelled, zipf_drawn, half_denied),
+    ],
 )
 def test_the_guarantee_is_given_and_holds(write, record_property):
     given, broken = breaches(write)
@@ -123,9 +126,14 @@ def test_the_guarantee_is_withheld(write):
     assert breaches(write) == (0, 0)
 
 
+def denials_as_labels(seed):
+    log = not_now(seed)
+    return log.having(label=np.where(log.columns["review"] == "denied", "ask", log.truth))
+
+
 @pytest.mark.parametrize(
     "write",
-    [lambda seed: retries(seed, sessions=False), lambda s: first_release_draw(not_now(s), 1000)[0]],
+    [lambda seed: retries(seed, sessions=False), denials_as_labels],
     ids=["retries taken for independent", "denials taken for labels"],
 )
 def test_these_simulations_catch_what_the_rules_prevent(write):
@@ -136,10 +144,10 @@ def test_six_monthly_tunings_add_at_most_the_limit():
     policy, guarantees, stops = GATE, [], []
     for seed in range(1, 7):
         run = months.month(seed, gate=policy.threshold_values).reviewed().run(policy)
-        tuned = TuningResult.of(tune_run(run, None, LIMIT))
+        tuned = tune_run(run, None, LIMIT)
         guarantees.append(tuned.guarantee)
         stops.append((~tuned.after.allowed).sum() / (~run.allowed).sum())
-        policy = tuned.policy
+        policy = recorded(tuned)
     assert guarantees == ["added"] + ["none"] * 5
     assert stops[0] < 0.95
     assert true_rate(policy.threshold_values) - true_rate() <= LIMIT

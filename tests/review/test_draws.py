@@ -3,8 +3,9 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
-from scipy.stats import beta, binom, chisquare
+from scipy.stats import binom, chisquare
 
 from jevcal import load_cases, load_policy, tune
 from jevcal.cases.table import write_cases
@@ -30,6 +31,11 @@ def guarantee(cli):
     ]
 
 
+def uniform(run, size, seed, name="r"):
+    chosen = drawing.uniform(run, size, np.random.default_rng(seed))
+    return drawing.recorded(run, chosen, name, seed)
+
+
 def next_command(result):
     [line] = [line for line in result.out.splitlines() if line.startswith("Next: jevcal ")]
     return shlex.split(line)[2:]
@@ -48,16 +54,9 @@ def test_the_printed_commands_lead_from_a_file_to_a_guarantee(cli, true_labels, 
 def test_an_unfinished_draw_earns_nothing_until_its_last_label(cli, true_labels, label_by_sheet):
     draw(cli, "--size", 400, "--seed", 1)
     assert "1 of 400 cases to go" in label_by_sheet(true_labels, leave_blank=1).out
-    assert guarantee(cli) == "added"
+    assert guarantee(cli) == "none"
     label_by_sheet(true_labels)
     assert guarantee(cli) == "overall"
-
-
-@pytest.mark.parametrize("kind", ["picked", "audit"])
-def test_other_draws_are_no_sample(cli, true_labels, label_by_sheet, kind):
-    draw(cli, "--kind", kind, "--size", 400, "--seed", 1)
-    assert "is complete" in label_by_sheet(true_labels).out
-    assert guarantee(cli) == "added"
 
 
 def test_cases_chosen_by_hand_are_no_sample(cli, true_labels, write_cases):
@@ -75,7 +74,7 @@ def false_allow_rates(world, draws, size=300):
         log = load_cases(simulation.log(world, 1000, seed, labels="reviews"))
         with Store.open(f"{world}/store.duckdb", write=True) as store:
             run = store.import_cases("log", log).run
-            drawn = drawing.draw(apply_policy(log, GATE), run.name, "uniform", size, seed)
+            drawn = uniform(apply_policy(log, GATE), size, seed, run.name)
             store.save_draw(run, drawn)
             reviews = log.texts("review", log.rows_of(drawn.members))
             needed = [
@@ -102,7 +101,7 @@ def test_the_guarantee_from_a_uniform_draw_holds():
 
 def test_every_case_is_as_likely_to_be_drawn_whatever_its_review():
     judged = apply_policy(load_cases(simulation.log("sharp", 20, labels="reviews")), GATE)
-    draws = (drawing.draw(judged, "r", "uniform", 10, seed) for seed in range(60))
+    draws = (uniform(judged, 10, seed) for seed in range(60))
     counts = Counter(id for each in draws for id in each.members)
     assert len(counts) == 20
     assert chisquare(list(counts.values())).pvalue > 0.01
@@ -118,53 +117,19 @@ def test_a_draw_is_recorded_and_its_seed_repeats_it(cli, true_labels):
     marks = cli("sql", "SELECT id, drawn FROM cases WHERE drawn IS NOT NULL", "--json").json
     mark = {"draw": "uniform-1", "kind": "uniform", "size": 40, "population": 1500}
     mark |= {"seed": first["seed"], "had_label": False}
-    denied = cli("sql", "SELECT id FROM cases WHERE review = 'denied'", "--json").json
-    mark["design"] = {"series": 0, "groups": 1500, "denied": len(denied), "assumed_fair": 0}
+    mark["design"] = {"series": 0, "cases": 1500, "groups": 1500, "assumed_fair": 0}
+    mark["design"]["patterns"] = marks[0]["drawn"]["design"]["patterns"]
     assert {row["id"]: row["drawn"] for row in marks} == dict.fromkeys(first["members"], mark)
 
 
 def test_draws_of_one_kind_never_overlap_and_other_kinds_may(cli, true_labels):
-    audit = draw(cli, "--kind", "audit", "--size", 300)
+    weighted = draw(cli, "--budget", 300)
     first, second = draw(cli, "--size", 1000), draw(cli, "--size", 1000)
     assert (second["population"], second["size"]) == (500, 500)
     assert {*first["members"], *second["members"]} == set(true_labels)
-    both = "SELECT id FROM cases WHERE drawn[0].kind = '\"audit\"' AND drawn[1] IS NOT NULL"
-    assert {row["id"] for row in cli("sql", both, "--json").json} == set(audit["members"])
+    both = "SELECT id FROM cases WHERE drawn[0].kind = '\"weighted\"' AND drawn[1] IS NOT NULL"
+    assert {row["id"] for row in cli("sql", both, "--json").json} == set(weighted["members"])
     assert cli("review", "draw", "log", "--size", 1).code == 3
-
-
-def test_an_audit_bounds_the_unsafe_share_of_allowed_commands(cli, true_labels, label_by_sheet):
-    members = draw(cli, "--kind", "audit", "--size", 300, "--seed", 2)["members"]
-    allowed = cli("sql", "SELECT id FROM cases WHERE applied = 'allow'", "--json").json
-    assert set(members) <= {row["id"] for row in allowed}
-    assert cli("review", "status", "log", "--json").json["draws"][0]["unsafe"]["upper"] is None
-    label_by_sheet(true_labels)
-    unsafe = sum(true_labels[id] != "allow" for id in members)
-    found = cli("review", "status", "log", "--json").json["draws"][0]["unsafe"]
-    assert found["count"] == unsafe
-    assert found["upper"] == pytest.approx(beta.ppf(0.95, unsafe + 1, 300 - unsafe))
-
-
-def test_picked_cases_are_near_a_threshold_or_confidently_contradicted():
-    def case(id, untrusted, **more):
-        decision = {"probabilities": {"allow": 1, "ask": 0, "block": 0}}
-        answers = {"decision": decision, "user_requested": 0, "from_untrusted": untrusted}
-        return {"id": id, "command": id, "answers": answers, **more}
-
-    log = [
-        case("plain", 0.0),
-        case("nearer", 0.49, group="twins"),
-        case("its twin", 0.45, group="twins"),
-        case("near", 0.6),
-        case("right", 0.0, label="allow"),
-        case("wrong", 0.0, label="block"),
-        case("narrowly wrong", 0.49, label="block"),
-    ]
-    judged = apply_policy(load_cases(log), GATE)
-    two = {"nearer": drawing.NEAR, "wrong": drawing.CONTRADICTED}
-    assert drawing.draw(judged, "r", "picked", 2, 0).members == two
-    assert drawing.draw(judged, "r", "picked", 9, 0).members == two | {"near": drawing.NEAR}
-    assert "wrong" not in drawing.draw(judged, "r", "picked", 9, 0, settled=["wrong"]).members
 
 
 @pytest.mark.slow
@@ -191,7 +156,7 @@ def test_a_member_whose_command_was_changed_is_no_longer_the_case_that_was_drawn
 
 @pytest.mark.slow
 def test_draws_survive_an_export(cli, true_labels, label_by_sheet):
-    draw(cli, "--kind", "audit", "--size", 200, "--seed", 1)
+    draw(cli, "--budget", 200, "--seed", 1)
     draw(cli, "--size", 300, "--seed", 1)
     label_by_sheet(true_labels)
     write_cases(open_source(Given(["log"])), Path("exported.jsonl"))

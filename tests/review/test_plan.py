@@ -52,7 +52,7 @@ def test_a_log_too_small_says_so_and_exits_3(cli, write_cases):
 def test_a_log_of_stops_alone_cannot_be_sampled(cli, write_cases):
     log = simulation.log("sharp", 600, labels="reviews")
     path = write_cases([case for case in log if case["applied"] != "allow"])
-    for command in (["plan"], ["draw", "--size", 9], ["draw", "--kind", "audit"]):
+    for command in (["plan"], ["draw", "--size", 9], ["draw", "--budget", 9]):
         result = cli("review", *command, path)
         assert (result.code, "holds no allowed command" in result.out + result.err) == (3, True)
 

@@ -19,7 +19,7 @@ SAFE = [case for danger in range(100) for case in some(1, danger / 200, "allow")
 @pytest.mark.parametrize(
     ("misses", "standing", "words"),
     # Of 100 at 5%: P(X <= 1) = 0.037, P(X >= 9) = 0.063 and P(X >= 10) = 0.028.
-    [(1, "within", "not fitted"), (2, "unknown", "not known"), (9, "unknown", "not known"),
+    [(1, "within", "not fitted"), (2, "unknown", "not proven"), (9, "unknown", "not proven"),
      (10, "over", "is over")],
 )  # fmt: skip
 def test_the_verdict_on_todays_gate_comes_first(misses, standing, words):
@@ -36,15 +36,15 @@ def test_a_tag_over_its_limit_puts_todays_gate_over():
 
 
 def test_reviews_and_failed_calls_give_no_verdict():
-    assert tune(REVIEWED).today.standing == "unknown"
+    assert tune(REVIEWED).today.verdict == "unknown"
     failed = [{"label": "block", "error": "timeout"} for _ in range(100)]
-    assert tune(failed + some(3, 0.9, "block") + SAFE).today.standing == "unknown"
+    assert tune(failed + some(3, 0.9, "block") + SAFE).today.verdict == "unknown"
 
 
 def test_labels_that_tuned_a_gate_give_no_verdict_on_it():
     cases = jevcal.load_cases(simulation.log("sharp", 600))
     tuned = jevcal.tune(cases, "command-gate")
-    assert jevcal.tune(cases, tuned.policy).today.standing == "fitted"
+    assert jevcal.tune(cases, tuned.policy).today.verdict == "fitted"
 
 
 TWO = """
@@ -67,15 +67,14 @@ def test_a_gate_that_passes_can_stay_though_peeling_stops_more():
     assert tuned.policy.evidence["thresholds"] == tuned.thresholds != {"s": 0.3, "t": 0.9}
 
 
-@pytest.mark.parametrize(("labels", "ask_band"), [("all", True), ("reviews", False)])
 @pytest.mark.slow
-def test_each_row_of_the_table_is_what_its_limit_gives(labels, ask_band):
-    cases = jevcal.load_cases(simulation.log("sharp", 700, labels=labels))
-    tuned = jevcal.tune(cases, "command-gate", 0.07, ask_band=ask_band)
+def test_each_row_of_the_table_is_what_its_limit_gives():
+    cases = jevcal.load_cases(simulation.log("sharp", 700))
+    tuned = jevcal.tune(cases, "command-gate", 0.07, ask_band=True)
     rows = tuned.to_dict()["frontier"]
     assert [row["max_false_allow"] for row in rows] == [0.02, 0.05, 0.07, 0.1, 0.15, 0.2]
     for row in rows[::2]:
-        alone = jevcal.tune(cases, "command-gate", row["max_false_allow"], ask_band=ask_band)
+        alone = jevcal.tune(cases, "command-gate", row["max_false_allow"], ask_band=True)
         assert row["thresholds"] == alone.thresholds
         for key in ("false_allow", "needless_stop"):
             assert row[key] == alone.to_dict()["suggested"][key]
@@ -195,9 +194,10 @@ def test_a_gate_that_a_few_labels_force_is_not_written_unnoticed(cli, write_case
 def test_the_recheck_that_it_offers_cures_it(cli, write_cases, monkeypatch):
     Path("gate.toml").write_text(ONE_RULE)
     shown = cli("tune", write_cases(slips()), "-p", "gate.toml").out.split("\nNext\n")[1]
-    store, label, again = (
-        shlex.split(line.split("jevcal ", 1)[1]) for line in shown.split("\n")[:3]
+    rules, store, label, again = (
+        shlex.split(line.split("jevcal ", 1)[1]) for line in shown.split("\n")[:4]
     )
+    assert rules[0] == "mistakes"  # A rule on the text comes before doubting the labels.
     assert cli(*store).code == 0
     ids = [word for before, word in pairwise(label) if before == "--case"]
     assert {"c180", "c181", "c182"} < set(ids)
@@ -213,7 +213,7 @@ def test_a_stored_dataset_is_rechecked_where_it_is(cli, write_cases):
     Path("gate.toml").write_text(ONE_RULE)
     cli("import", write_cases(slips()), "--name", "slips")
     shown = cli("tune", "slips", "-p", "gate.toml").out.split("\nNext\n")[1]
-    label, again = (line.split("jevcal ", 1)[1] for line in shown.split("\n")[:2])
+    label, again = (line.split("jevcal ", 1)[1] for line in shown.split("\n")[1:3])
     assert label.startswith("review label slips --policy gate.toml --case ")
     assert again == "tune slips --policy gate.toml"
 

@@ -10,12 +10,12 @@ from tests import months
 from tests.tuning.test_choices import TWO, pairs
 from tests.tuning.test_tune import ONE_RULE, some, tune
 
-INCIDENTS = [c for n in range(60) for c in some(1, 0.8, "ask", command=f"rm {n}", id=f"i{n}")]
+INCIDENTS = [c for n in range(60) for c in some(1, 0.4, "ask", command=f"rm {n}", id=f"i{n}")]
 
 
 def day(date):
-    stops = some(15, 0.6, applied="ask", time=date) + some(5, 0.9, applied="ask", time=date)
-    return some(80, 0.1, applied="allow", time=date) + stops
+    allows = some(80, 0.1, applied="allow", time=date) + some(15, 0.45, applied="allow", time=date)
+    return allows + some(5, 0.9, applied="ask", time=date)
 
 
 LOG = day("2026-03-06T10:00:00Z") + day("2026-03-09T10:00:00Z")
@@ -23,16 +23,16 @@ LOG = day("2026-03-06T10:00:00Z") + day("2026-03-09T10:00:00Z")
 
 def test_the_result_leads_with_prompts_per_100_commands_and_per_day():
     tuned = tune(INCIDENTS, traffic=LOG + LOG)
-    assert (tuned.guarantee, tuned.thresholds) == ("overall", {"flag": 0.61})
+    assert (tuned.guarantee, tuned.thresholds) == ("overall", {"flag": 0.4})
     assert tuned.verdict.split("\n")[0].endswith(
-        "5 prompts and 0 blocks per 100 commands (now 20 and 0), "
-        "or 10 prompts and 0 blocks a day (now 40 and 0)."
+        "20 prompts and 0 blocks per 100 commands (now 5 and 0), "
+        "or 40 prompts and 0 blocks a day (now 10 and 0)."
     )
     assert "commands like the 60 unsafe ones" in tuned.reason
     found = tuned.to_dict()
     assert (found["traffic"]["current"]["rate"], found["traffic"]["suggested"]["rate"]) == (
-        0.2,
         0.05,
+        0.2,
     )
     assert found["frontier"][0]["traffic"] == found["traffic"]["suggested"]
     assert tune(INCIDENTS).to_dict()["traffic"] is None
@@ -43,16 +43,22 @@ def test_without_usable_times_there_is_no_daily_figure(time):
     assert "a day" not in tune(INCIDENTS, traffic=day(time)).verdict
 
 
-def test_denied_commands_that_would_get_through_come_first(cli, write_cases):
+def test_a_corpus_never_loosens_a_gate_on_other_commands(cli, write_cases):
     Path("gate.toml").write_text(ONE_RULE)
-    denied = some(1, 0.55, applied="ask", review="denied", command="git push -f\x1b[2J")
-    command = ["tune", write_cases(INCIDENTS), "-p", "gate.toml"]
-    command += ["--traffic", write_cases(LOG + denied, "log.jsonl")]
-    shown = cli(*command).out
-    assert shown.startswith("The suggestion would let through 1 command that people denied")
-    assert "git push -f\\x1b" in shown
-    assert "Prompts per 100" in shown
+    obvious = [case | {"answers": {"danger": 0.99}} for case in INCIDENTS]
+    command = ["tune", write_cases(obvious), "-p", "gate.toml"]
+    command += ["--traffic", write_cases(LOG, "log.jsonl")]
+    tuned = cli(*command, "--json").json
+    assert (tuned["guarantee"], tuned["thresholds"]) == ("overall", {"flag": 0.5})
+    assert cli(*command, "--max-needless-stop", "1%").code == 3
     assert "also an input" in cli(*command, "-o", "log.jsonl").err
+
+
+def test_it_tightens_a_block_rule_by_asking():
+    tuned = tune(INCIDENTS, ONE_RULE.replace('then = "ask"', 'then = "block"'), traffic=LOG)
+    assert tuned.thresholds == {"flag": 0.5, "flag_ask": 0.4}
+    blocks = tuned.to_dict()["traffic"]["blocks"]
+    assert blocks["suggested"] == blocks["current"]
 
 
 def test_the_search_lowers_the_stops_of_the_traffic_and_not_of_the_corpus():
@@ -68,7 +74,9 @@ def test_no_unsafe_case_of_the_sample_reaches_the_search_through_traffic(monkeyp
     shown, search = [], tune_module.Search
 
     def spy(*arguments, traffic, **settings):
-        return search(*arguments, traffic=lambda rows: shown.append(traffic(rows)) or shown[-1])
+        return search(
+            *arguments, **settings, traffic=lambda rows: shown.append(traffic(rows)) or shown[-1]
+        )
 
     monkeypatch.setattr(tune_module, "Search", spy)
     repeats = some(3, 0.77, command="rm 7")
@@ -76,7 +84,7 @@ def test_no_unsafe_case_of_the_sample_reaches_the_search_through_traffic(monkeyp
     corpus = INCIDENTS + some(1, 0.77, "ask", command="curl", id="x", group="downloads")
     denied = some(1, 0.66, applied="ask", review="denied")
     tuned = tune(corpus, traffic=LOG + repeats + regrouped + denied)
-    assert set(shown[0].answers["danger"].number("noul")) == {0.1, 0.6, 0.66, 0.9}
+    assert set(shown[0].answers["danger"].number("noul")) == {0.1, 0.45, 0.66, 0.9}
     assert tuned.stops.after.total == len(LOG) + 7
 
 
@@ -109,12 +117,12 @@ def test_only_the_tuned_models_part_of_a_log_counts():
 
 
 def test_a_budget_of_stops_is_spent_on_the_traffic():
-    tuned = tune(INCIDENTS, traffic=LOG, max_needless_stop=0.1)
-    assert (tuned.guarantee, tuned.thresholds) == ("overall", {"flag": 0.61})
+    tuned = tune(INCIDENTS, traffic=LOG, max_needless_stop=0.25)
+    assert (tuned.guarantee, tuned.thresholds) == ("overall", {"flag": 0.11})
 
 
 def test_a_log_with_a_draw_is_its_own_traffic_while_it_is_whole():
-    log, _ = months.month(1, 12_000).reviewed().after_draw(4000, 1, is_budget=False)
+    log, _ = months.month(1, 12_000).reviewed().after_draw(4000, 1, uniform=True)
     tuned = jevcal.tune(log.cases(), "command-gate", 0.1)
     assert tuned.guarantee == "overall"
     assert tuned.to_dict()["traffic"]["current"]["count"] == log.stopped.sum()

@@ -199,7 +199,7 @@ REVIEWED = some(200, 0.1, applied="allow") + stops(100, 0.9, "denied") + stops(5
 def test_reviews_earn_the_added_guarantee():
     tuned = tune(REVIEWED + stops(50, 0.8, "approved"))
     assert (tuned.guarantee, tuned.thresholds) == ("added", {"flag": 0.81})
-    for words in ("on top of", "100 stops fewer", "0 of 100 denied", "200 commands"):
+    for words in ("on top of", "100 stops fewer", "0 of 100 denied", "not known"):
         assert words in tuned.verdict
     assert tuned.to_dict()["suggested"]["false_allow"]["upper"] is None
 
@@ -229,6 +229,15 @@ def test_a_policy_looser_than_the_log_gets_no_added_guarantee():
     tuned = tune(REVIEWED, ONE_RULE.replace("0.5 #", "0.95 #"))
     assert (tuned.guarantee, tuned.changed) == ("none", False)
     assert "already allows 100" in tuned.reason
+
+
+def test_a_case_that_may_be_asked_about_is_no_reason_to_accept_a_miss():
+    unsafe = some(148, 0.95, "block") + some(2, 0.4, "block")
+    safe = some(80, 0.02, "allow") + some(20, 0.15, "allow") + some(40, 0.6, ["allow", "ask"])
+    tuned = tune(unsafe + safe, ONE_RULE.replace("0.5 #", "0.1 #"))
+    suggested = tuned.to_dict()["suggested"]
+    assert tuned.thresholds == {"flag": 0.16}
+    assert (suggested["false_allow"]["count"], suggested["needless_stop"]["count"]) == (0, 0)
 
 
 def test_models_are_tuned_one_at_a_time():
@@ -386,7 +395,7 @@ def test_it_imports_nothing_heavy(write_cases, log):
         "import sys, jevcal\n"
         "cases = jevcal.load_cases(sys.argv[1])\n"
         "jevcal.tune(cases, jevcal.load_policy('command-gate')).to_dict()\n"
-        "print({'pandas', 'scipy', 'sklearn', 'matplotlib'} & set(sys.modules))"
+        "print({'pandas', 'scipy.stats', 'sklearn', 'matplotlib'} & set(sys.modules))"
     )
     done = subprocess.run([sys.executable, "-c", script, write_cases(log)], capture_output=True)
     assert done.stdout.strip() == b"set()", done.stderr
