@@ -72,7 +72,7 @@ def freed(old: Run, new: Run, size: int | None, random: np.random.Generator) -> 
     """The commands that a change frees and nobody vouched for: all, or `size` of them."""
     change, pool = change_id(old.policy, new.policy), commands_to_label(old, new)
     earlier = new.draws.members(draw for draw in new.draws.draws if draw.change == change)
-    pool = pool[~is_among(new.groups[pool], new.groups[earlier])]
+    pool = pool[~earlier[pool]]
     if not len(pool):
         raise EvidenceError(f"The change frees no command of {new.cases.name} that needs a label.")
     rows = random.choice(pool, min(size or len(pool), len(pool)), replace=False)

@@ -103,9 +103,7 @@ def _answered_by(run: Run, model: str | None) -> Bools:
 
 
 def _has_allows(run: Run) -> bool:
-    # An agent that asked about everything may have logged few allows, though the gate has many.
-    logged_by_gate = count(run.applied.differs(run.decisions)) <= len(run) / 2
-    return count(run.was_allowed if logged_by_gate else run.allowed) > 0.1 * len(run)
+    return count(run.was_allowed) > 0.1 * len(run)
 
 
 def _commands_a_day(cases: Cases) -> float | None:

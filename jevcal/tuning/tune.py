@@ -71,7 +71,7 @@ def tune_run(
     proves_limit = basis.kind == "overall" and basis.enough
     if log and log.own and not proves_limit:
         return _ByStops(by_limit).choose(budget, limit_given=max_false_allow is not None)
-    if basis.kind == "added" and (log or sample.drawn):
+    if basis.kind == "added" and (log or sample.drawn) and not sample.withheld:
         return by_limit.as_it_stands()
     return by_limit.within_limits(basis) if budget is None else by_limit.within_budget(budget)
 

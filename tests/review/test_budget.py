@@ -239,8 +239,9 @@ def test_truths_count_only_if_nearly_all_of_a_draw_has_them(month):
 
     whole = questions(True)
     assert whole["from_untrusted"]["weighted"]
-    # Unweighted, the draw's many suspects would put this several times too high.
-    share = planted[~month.columns["command"].duplicated()].mean()
-    assert 1 - whole["from_untrusted"]["baseline_accuracy"] < 2 * share < planted[members].mean()
+    marks = [json.loads(each)[0] for each in drawn.columns["drawn"][members]]
+    weights = [1 / mark["chance"] if mark["chance"] else 0 for mark in marks]
+    share = np.average(planted[members], weights=weights)
+    assert 1 - whole["from_untrusted"]["baseline_accuracy"] == pytest.approx(share)
     assert questions(planted)["from_untrusted"]["ece"] is None
     assert questions(planted)["decision"]["ece"] == whole["decision"]["ece"] is not None

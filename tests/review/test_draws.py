@@ -13,6 +13,7 @@ from jevcal.cli.sources import open_source
 from jevcal.measure.run import apply_policy
 from jevcal.present.steps import Given
 from jevcal.review import drawing
+from jevcal.store.labels import Judgement
 from jevcal.store.store import Store
 from tests import simulation
 
@@ -76,13 +77,8 @@ def false_allow_rates(world, draws, size=300):
             run = store.import_cases("log", log).run
             drawn = uniform(apply_policy(log, GATE), size, seed, run.name)
             store.save_draw(run, drawn)
-            reviews = log.texts("review", log.rows_of(drawn.members))
-            needed = [
-                id for id, said in zip(drawn.members, reviews, strict=True) if said != "approved"
-            ]
-            store.label(
-                run, {id: truth[id] for id in needed}, source="rule", via="test", author=None
-            )
+            given = {id: Judgement(truth[id]) for id in drawn.members}
+            store.label(run, given, source="rule", via="test", author=None)
             tuned = tune(store.load("log"), GATE, 0.05).to_dict()
         shutil.rmtree(world)
         assert tuned["guarantee"] == "overall"

@@ -72,7 +72,7 @@ def numbered(records):
     return [case | {"command": f"run {n}"} for n, case in enumerate(records)]
 
 
-@pytest.mark.parametrize("applied", [None, "allow", "ask"])
+@pytest.mark.parametrize("applied", [None, "allow"])
 def test_it_works_on_transcripts_where_no_gate_wrote_the_log(cli, write_cases, applied):
     harmless = some(3, 0.01, review="denied")
     source = write_cases(case | {"applied": applied} for case in numbered(TRAFFIC + harmless))
