@@ -2,12 +2,22 @@
 const HOOK = "jevcal hook --policy ~/gate.toml --log ~/gate/decisions.jsonl";
 
 import { exec } from "node:child_process";
+import { homedir } from "node:os";
+import path from "node:path";
 
 const SHADOW = HOOK.includes(" --shadow");
+const DATA = process.env.XDG_DATA_HOME || path.join(homedir(), ".local/share");
+const SESSIONS = path.resolve(DATA, "opencode", process.env.OPENCODE_DB || "opencode.db");
 
 // Anything but a readable answer is a denial.
 function hook(name, session, more) {
-  const event = { jevcal_plugin: "opencode", hook_event_name: name, session_id: session, ...more };
+  const event = {
+    jevcal_plugin: "opencode",
+    hook_event_name: name,
+    session_id: session,
+    transcript_path: SESSIONS,
+    ...more,
+  };
   return new Promise((resolve) => {
     const child = exec(HOOK, { timeout: 60_000 }, (error, out, err) => {
       try {

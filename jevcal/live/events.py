@@ -133,7 +133,9 @@ class HookGate(Gate):
         if news and logs.holds(Path(note["log"]), note["id"]):
             logs.append(Path(note["log"]), [{"id": note["id"], **news}])
         if news or settled:
-            self._sessions.note(event.session, [{"id": note["id"], **news, "settled": settled}])
+            # In the session, only a stop by the gate counts as not executed.
+            ran = {"executed": True} if outcome.executed else {}
+            self._sessions.note(event.session, [{"id": note["id"], **ran, "settled": settled}])
 
     def _reason(self, decision: Decision) -> str:
         """Why, in words for the person or the agent. Answers stay out: they would coach a retry."""
@@ -167,7 +169,7 @@ def _latest(event: Event, description: str = "", prompts: int = KEPT_PROMPTS) ->
         path = Path(name or "").expanduser()
     except (RuntimeError, ValueError):  # An unknown ~user.
         return None
-    return read_latest(path, event.text("agent_id") or "", description, prompts)
+    return read_latest(path, event.text("agent_id") or "", description, prompts, event.session or "")
 
 
 def _is_about(note: Mapping[str, Any], command: str | None) -> bool:
@@ -211,10 +213,12 @@ def _recent(calls: list[ToolCall], notes: Notes) -> list[str]:
         for call in calls
     )
     ended, unwritten = {call.id for call in calls if call.outcome}, []
+    # A stop inside one of Codex's scripts is written under another id.
+    renamed = [call.command for call in calls if call.outcome == REFUSED and call.id not in notes]
     for key, note in reversed(notes.items()):
         if key in ended or note.get("settled"):
             break
-        if key in stopped and "line" in note:
+        if key in stopped and "line" in note and not any(_is_about(note, c) for c in renamed):
             unwritten.append(note["line"])
     return [*decision_lines(shown), *reversed(unwritten)][-KEPT_DECISIONS:]
 

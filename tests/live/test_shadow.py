@@ -134,6 +134,7 @@ def test_without_a_transcript_the_history_holds_only_what_ran(call, server):
     assert server.requests[-1].state["recent_decisions"] == ["allow: ran"]
 
 
+@pytest.mark.slow
 def test_its_log_is_evaluated_tuned_and_drawn_from(call, cli, server):
     """The agent's prompts, unlike a gate's, also fall on commands that the policy allows."""
     path, rows = Path("session.jsonl").absolute(), []
