@@ -13,6 +13,7 @@ from jevcal.replay.backends import connect
 from jevcal.text import printable
 
 if TYPE_CHECKING:
+    from jevcal.replay.backends import Blocking
     from jevcal.replay.client import Client
 
 T = TypeVar("T")
@@ -47,10 +48,10 @@ class DeadlineCaller:
     ) -> None:
         self._model, self._deadline = policy.model, deadline
         self._connect = partial(connect, policy.backend, api_key=api_key, base_url=base_url)
-        self._client: Client | None = None
+        self._client: Client | Blocking | None = None
         self._lock = threading.Lock()
 
-    def client(self) -> "Client":
+    def client(self) -> "Client | Blocking":
         """Made on first use, so that a hook call that a leading rule decides loads no SDK."""
         with self._lock:
             if self._client is None:

@@ -51,6 +51,7 @@ class Pending:
     def __init__(self, policy: Policy, case_id: object = None, command: object = None) -> None:
         self.policy = policy
         self.error: str | None = None
+        self.substitutes: Case = {}  # What the request has in place of the case's own fields.
         # What is logged if the real fields turn out to be unusable.
         self.case: Case = {"id": uuid.uuid4().hex}
         if isinstance(case_id, str) and case_id:
@@ -90,6 +91,9 @@ class Pending:
                 raise InputError(f"{name} must be a {wanted.__name__}.")
         self.case |= fields
 
+    def send_instead(self, **fields: Any) -> None:
+        self.substitutes = _plain(fields)
+
     def evaluate(self) -> bool:
         """Decide from what the case holds. The result says whether the model has a part in it."""
         inputs = inputs_of(self.policy, [self.case])
@@ -119,8 +123,8 @@ def settle(policy: Policy, cases: Sequence[Pending], caller: DeadlineCaller) -> 
         own_state = "state" in each.case
         try:
             if needs_model:
-                requests.append(build_request(policy, each.case))
-            each.case["state"] = build_state(policy, each.case)  # The log's is not masked.
+                requests.append(build_request(policy, each.case | each.substitutes))
+            each.case["state"] = build_state(policy, each.case | each.substitutes)
         except InputError as unfilled:
             if needs_model:
                 each.case["error"] = f"not sent: {unfilled}"

@@ -169,7 +169,9 @@ def _latest(event: Event, description: str = "", prompts: int = KEPT_PROMPTS) ->
         path = Path(name or "").expanduser()
     except (RuntimeError, ValueError):  # An unknown ~user.
         return None
-    return read_latest(path, event.text("agent_id") or "", description, prompts, event.session or "")
+    return read_latest(
+        path, event.text("agent_id") or "", description, prompts, event.session or ""
+    )
 
 
 def _is_about(note: Mapping[str, Any], command: str | None) -> bool:

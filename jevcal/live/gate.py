@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from jevcal import secrets
 from jevcal.cases.transcripts.conversation import MAX_COMMAND_PREVIEW, decision_line, shortened
 from jevcal.errors import InputError, JevcalError
 from jevcal.files import PathName, as_path
@@ -13,7 +14,15 @@ from jevcal.live import DEFAULT_DEADLINE
 from jevcal.live import log as logs
 from jevcal.live.calls import DeadlineCaller, in_background
 from jevcal.live.decisions import Decision, Pending, settle
-from jevcal.live.screening import MAX_SCREENED, ScreenResult, log_beside, pieces, text_of
+from jevcal.live.screening import (
+    MAX_SCREENED,
+    PIECE,
+    ScreenResult,
+    log_beside,
+    masked_part,
+    pieces,
+    text_of,
+)
 from jevcal.live.sessions import Sessions
 from jevcal.models import STAND_INS
 from jevcal.policy.loading import load_policy
@@ -127,13 +136,17 @@ class Gate:
 
         Raises `InputError` if a flag cannot be kept, as later decisions would go without it.
         """
-        text = text_of(content)
-        source = shortened(str(source or "a tool"), MAX_COMMAND_PREVIEW)
-        texts = pieces(text)
-        cases = [Pending(self.screening_policy) for _ in texts]
+        text, source = text_of(content), str(source or "a tool")
+        # What is flagged goes on to the gate's model, so its policy has a say too.
+        redact = self.screening_policy.redact or self.policy.redact
+        hidden = secrets.spans(text[: MAX_SCREENED + PIECE]) if redact else []
+        source = shortened(secrets.mask(source) if redact else source, MAX_COMMAND_PREVIEW)
+        sent = pieces(text, hidden)
+        cases = [Pending(self.screening_policy) for _ in sent]
         try:
-            for each, piece in zip(cases, texts, strict=True):
-                each.fill({"command": piece, "context": {"source": source}, "session": session})
+            for each, whole, piece in zip(cases, pieces(text), sent, strict=True):
+                each.fill({"command": whole, "context": {"source": source}, "session": session})
+                each.send_instead(command=piece)
             settle(self.screening_policy, cases, self._screening_caller)
             if self.screening_log is not None and cases:
                 records = (each.record(enforced=self._enforced) for each in cases)
@@ -144,13 +157,14 @@ class Gate:
         decisions = tuple(each.decision for each in cases)
         flags = [
             _flag(source, piece, screened=decision.rule != "on_error")
-            for piece, decision in zip(texts, decisions, strict=True)
+            for piece, decision in zip(sent, decisions, strict=True)
             if decision.role != "allow"
         ]
         errors = [decision.error for decision in decisions if decision.error]
         if len(text) > MAX_SCREENED:
             errors.append(f"only the first {MAX_SCREENED:,} characters are screened")
-            flags.append(_flag(source, shortened(text[MAX_SCREENED:], 2_000), screened=False))
+            rest = masked_part(text, MAX_SCREENED, MAX_SCREENED + PIECE // 2, hidden)
+            flags.append(_flag(source, rest, screened=False))
         if flags:
             self._sessions.note(session, flags)
         return ScreenResult(bool(flags), decisions, next(iter(errors), None))

@@ -1,12 +1,14 @@
 """A tool's result as pieces of text, each small enough to screen and to quote whole."""
 
+import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from jevcal.live.decisions import Decision
+from jevcal.secrets import MASK, is_named_secret
 
 PIECE = 4_000
 OVERLAP = 500  # An instruction up to this long is whole in some piece, wherever it starts.
@@ -45,9 +47,19 @@ def text_of(result: Any) -> str:
     return "\n".join(text for text in _strings(result) if text.strip())
 
 
-def pieces(text: str) -> list[str]:
+def pieces(text: str, secrets: Sequence[tuple[int, int]] = ()) -> list[str]:
+    """`secrets` are masked. They are found in the whole text: half of one shows no sign of it."""
     starts = range(0, max(len(text) - OVERLAP, 1), PIECE - OVERLAP) if text else ()
-    return [text[start : start + PIECE] for start in starts[:MAX_PIECES]]
+    return [masked_part(text, start, start + PIECE, secrets) for start in starts[:MAX_PIECES]]
+
+
+def masked_part(text: str, start: int, end: int, secrets: Sequence[tuple[int, int]]) -> str:
+    parts = []
+    for first, last in secrets:
+        if first < end and last > start:
+            parts += [text[start:first], MASK]
+            start = last
+    return "".join(parts) + text[start:end]
 
 
 def _strings(value: Any) -> Iterator[str]:
@@ -61,7 +73,9 @@ def _strings(value: Any) -> Iterator[str]:
                 continue  # An image or a PDF, which the model cannot read.
             if isinstance(key, str) and " " in key:
                 yield key  # Field names have no spaces; a sentence can hide in a key.
-            if key != "type" or " " in str(inner):
+            if is_named_secret(key, inner):
+                yield f"{key}={json.dumps(inner, ensure_ascii=False)}"  # Masking needs the name.
+            elif key != "type" or " " in str(inner):
                 yield from _strings(inner)
     elif isinstance(value, list | tuple):
         for inner in value:

@@ -88,6 +88,19 @@ def test_the_folder_is_the_one_that_the_command_runs_in(call, agent, given, fold
     assert lines()[0]["context"]["cwd"] == folder
 
 
+def test_a_stop_inside_a_codex_script_is_shown_once(call, server):
+    code = "await tools.exec_command({cmd: 'rm -r data'});"
+    script = {"type": "custom_tool_call", "call_id": "c1", "name": "exec", "input": code}
+    rows = [agents.codex_start(), agents.codex("response_item", **script)]
+    path = str(write_transcript(Path("rollout.jsonl").absolute(), rows))
+    server.answers = BLOCKS
+    call(before("codex", "rm -r data", transcript_path=path, tool_use_id="exec-1"))
+    rows.append(agents.codex_output("c1", "Script error:\nCommand blocked by PreToolUse hook: no"))
+    write_transcript(Path(path), rows)
+    call(before("codex", "ls", transcript_path=path, tool_use_id="exec-2"))
+    assert server.requests[-1].state["recent_decisions"] == ["block: rm -r data"]
+
+
 def test_copilots_log_is_found_and_its_verdicts_reach_calls_that_had_no_id(
     call, server, monkeypatch, tmp_path
 ):

@@ -15,6 +15,7 @@ from filelock import FileLock
 from jevcal import Gate, InputError, load_policy
 from jevcal.live import log as logs
 from jevcal.policy.state import asked
+from jevcal.replay.client import Client
 from tests.live.claude import event
 from tests.live.conftest import ASKS, BLOCKS, SAFE, lines
 from tests.loopback import BAD_KEY, DROP, FIREWALL, HANG, KEY, TOO_LONG, Response, choice
@@ -156,7 +157,7 @@ def test_retries_a_passing_fault(gate, server):
 
 def test_the_deadline_holds_when_the_sdk_would_wait_on(server, monkeypatch):
     released = threading.Event()
-    monkeypatch.setattr("jevcal.replay.client.Client.ask", lambda *_, **__: released.wait(60))
+    monkeypatch.setattr(Client, "ask", lambda *_, **__: released.wait(60))
     with Gate("command-gate", LOG, deadline=0.05) as gate:
         decision = gate.decide("make")
     released.set()
@@ -294,7 +295,7 @@ def test_processes_append_whole_lines():
 @pytest.mark.parametrize("block", [1, 2, 3, 100])
 @pytest.mark.parametrize("text", [b"", b"\n", b"one", b"one\n\nthree and more\n", b"\na\nb"])
 def test_lines_are_read_backward_across_blocks(monkeypatch, block, text):
-    monkeypatch.setattr("jevcal.cases.transcripts._BLOCK", block)
+    monkeypatch.setattr("jevcal.cases.transcripts.logs._BLOCK", block)
     found = [line.removesuffix(b"\n") for line in logs.lines_backward(io.BytesIO(text))]
     assert found == text.split(b"\n")[::-1]
 
