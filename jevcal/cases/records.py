@@ -152,7 +152,7 @@ def staged(
 ) -> RecordSource:
     """Records that only Python can produce."""
     path, number = scratch_path(), 0
-    with path.open("wb") as file:
+    with path.open("wb", buffering=1 << 20) as file:
         for number, record in enumerate(records, 1):
             try:
                 file.write(encode(record) + b"\n")
