@@ -112,7 +112,7 @@ def main() -> None:
     faster_peer = min(costs[name].seconds for name in peers)
     print(f"| {args.cases:,} decisions | Seconds | Speed, the faster peer's as 1 | Peak MiB |")
     print("|---|--:|--:|--:|")
-    for name, (seconds, memory) in costs.items():
+    for name, (seconds, memory, _) in costs.items():
         print(f"| {name} | {seconds:.1f} | {faster_peer / seconds:.1f} | {memory:,.0f} |")
 
 

@@ -20,6 +20,7 @@ OFFLINE = {"TYPESAFE_BASE_URL": "http://127.0.0.1:9", "TYPESAFE_API_KEY": ""}
 class Cost(NamedTuple):
     seconds: float
     mebibytes: float
+    cpu_seconds: float
 
 
 def run(command: list[str], folder: Path) -> Cost:
@@ -34,7 +35,8 @@ def run(command: list[str], folder: Path) -> Cost:
         if process.returncode:
             errors.seek(0)
             sys.exit(f"{' '.join(command)} exited {process.returncode}:\n{errors.read()}")
-    return Cost(seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+    mebibytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return Cost(seconds, mebibytes, usage.ru_utime + usage.ru_stime)
 
 
 def measure(
@@ -50,7 +52,11 @@ def measure(
         for name, command in commands.items():
             costs[name].append(run(command, folder))
     return {
-        name: Cost(statistics.median(c.seconds for c in each), max(c.mebibytes for c in each))
+        name: Cost(
+            statistics.median(c.seconds for c in each),
+            max(c.mebibytes for c in each),
+            statistics.median(c.cpu_seconds for c in each),
+        )
         for name, each in costs.items()
     }
 

@@ -3,8 +3,8 @@
 import atexit
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -19,6 +19,7 @@ from jevcal.columns import Coded, Ints
 
 # Beyond this DuckDB spills to disk, which keeps ten million cases within 4 GiB.
 MEMORY_LIMIT = "1500MB"
+_LIMIT_WHILE_COPYING = "600MB"
 _serial = count()
 
 
@@ -34,6 +35,17 @@ def connect() -> duckdb.DuckDBPyConnection:
     with suppress(duckdb.InvalidInputException):  # A notebook without ipywidgets refuses both.
         connection.execute("SET enable_progress_bar = true; SET enable_progress_bar_print = false")
     return connection
+
+
+@contextmanager
+def sparing_memory(connection: DuckDBPyConnection) -> Iterator[None]:
+    """For copying a table, which would otherwise be in memory three times over."""
+    connection.execute(f"SET memory_limit = '{_LIMIT_WHILE_COPYING}'")
+    try:
+        yield
+    finally:
+        with suppress(duckdb.Error):  # The error that ended the copy says more.
+            connection.execute(f"SET memory_limit = '{MEMORY_LIMIT}'")
 
 
 def fresh_name(stem: str) -> str:

@@ -1,7 +1,7 @@
 """The store, as the rest of jevcal uses it."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from itertools import count
 from os import PathLike
@@ -10,7 +10,7 @@ from typing import Any
 
 from duckdb import DuckDBPyConnection
 
-from jevcal.cases.database import fresh_name
+from jevcal.cases.database import fresh_name, sparing_memory
 from jevcal.cases.paths import BUILTIN, BUILTIN_COMMANDS
 from jevcal.cases.table import Cases
 from jevcal.errors import InputError
@@ -201,7 +201,11 @@ class Store:
         siblings = self.runs(dataset)
         read, updated, relabelled, overruled = len(cases), 0, 0, 0
         connection = self._connection
-        with file.transaction(connection, self.path):
+        # Matching cases to those of other runs needs the room.
+        with (
+            nullcontext() if siblings else sparing_memory(connection),
+            file.transaction(connection, self.path),
+        ):
             placed = records.offer(
                 connection, cases.sql, cases.orphans, None if replace else existing
             )
