@@ -1,42 +1,85 @@
-"""What 400 labels buy in a simulated month of 50,000 decisions, 1% of them unsafe.
+"""What 400 labels buy in simulated months of 50,000 decisions, 1% of them unsafe.
 
-python -m benchmarks.budget --months 200
+python -m benchmarks.budget --months 200 --parts route promises years worlds calibration
 """
 
 import argparse
 
+import numpy as np
 import pandas as pd
 
-from jevcal.text import percent
-from tests.months import Team, outcomes, true_rate
+from jevcal.stats.weighted import ceiling
+from tests import teams
+from tests.teams import Team
 
-TEAMS = {
-    "No judge": Team(None),
-    "A judge that flags 75% of misses, 92% of other unsafe commands and 3% of safe ones": Team({}),
-    "That judge, and a fifth of safe stops are denied": Team({}, not_now=0.2),
-    "It flags 10% of safe commands": Team({"on_safe": 0.1}),
-    "It flags 46% of misses: just as assumed": Team({"on_misses": 0.46}),
-    "It flags 25% of misses": Team({"on_misses": 0.25}),
-    "It flags 10% of misses": Team({"on_misses": 0.1}),
+HARD = {
+    "A judge that flags no miss": Team(judge={"on_misses": 0}, sees_disguised=0),
+    "Each stopped danger tried five times": Team(tries=5),
+    "A fifth of safe prompts denied": Team(not_now=0.2),
 }
+HINTS = {"reviews": {"judge": None}, "judge": {}, "none": {"judge": None, "reviews": False}}
+
+
+def rounds(team: Team, months: int, rules: bool = False) -> pd.DataFrame:
+    return pd.DataFrame(teams.round_of(seed, team, rules=rules) for seed in range(1, months + 1))
+
+
+def summary(found: pd.DataFrame) -> dict[str, float]:
+    return found.mean().to_dict() | found[["promised", "ceiling"]].median().to_dict()
+
+
+def route(months: int) -> pd.DataFrame:
+    named = {"A judge": Team(), "No judge": Team(judge=None)}
+    return pd.DataFrame({name: summary(rounds(t, months, rules=True)) for name, t in named.items()})
+
+
+def promises(months: int) -> pd.DataFrame:
+    return pd.DataFrame({name: summary(rounds(team, months)) for name, team in HARD.items()})
+
+
+def years(months: int) -> pd.DataFrame:
+    """Years of twelve draws out of so many months, with a look at today's gate after each."""
+    bets, random = [], np.random.default_rng(0)
+    for seed in range(1, months + 1):
+        _, run, _ = teams.labelled_month(seed)
+        [draw] = run.draws.draws
+        missed = run.allowed[draw.members]
+        counts = run.labels.dangers[draw.members] & (missed | ~draw.retries)
+        bets.append((missed[counts], draw.weights[counts]))
+    looks = []
+    for _ in range(200):
+        year = [bets[month] for month in random.choice(months, 12, replace=False)]
+        looks.append(
+            [ceiling(*map(np.concatenate, zip(*year[:n], strict=True))) for n in range(1, 13)]
+        )
+    held = np.minimum.accumulate(looks, axis=1) >= Team().true_rate()
+    return pd.DataFrame({"median": np.median(looks, 0), "held": held.mean(0)}, range(1, 13))
+
+
+def worlds(months: int) -> pd.DataFrame:
+    def missed(world: str) -> dict[str, float]:
+        found = {
+            n: rounds(Team(world, **h), min(months, 12)).missed.mean() for n, h in HINTS.items()
+        }
+        return {"today": Team(world).true_rate()} | found
+
+    return pd.DataFrame({world: missed(world) for world in teams.WORLDS})
+
+
+def calibration(months: int) -> pd.DataFrame:
+    bins = [each for seed in range(1, months + 1) for each in teams.bins_covered(seed)]
+    return pd.DataFrame(bins, columns=["question", "covers", "width"]).groupby("question").mean()
 
 
 def main() -> None:
+    parts = {each.__name__: each for each in (route, promises, years, worlds, calibration)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--months", type=int, default=200)
-    months = parser.parse_args().months
-    results = [list(outcomes(TEAMS.values(), seed)) for seed in range(1, months + 1)]
-    print(f"Today's gate truly lets {percent(true_rate())} through.\n")
-    print("| | Misses found | Median bound | Covers | Guarantees | Broken | Stops per 100 |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
-    for name, rows in zip(TEAMS, zip(*results, strict=True), strict=True):
-        each = pd.DataFrame(rows)
-        stops = f"{100 * each.stopped.median():.0f}" if each.screened.any() else ""
-        print(
-            f"| {name} | {each.found.mean():.1f} | {percent(each.upper.median())} | "
-            f"{percent(each.covers.mean())} | {each.screened.sum()} | {each.broke.sum()} | "
-            f"{stops} |"
-        )
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    arguments = parser.parse_args()
+    print(f"Today's gate truly lets {Team().true_rate():.1%} through.")
+    for name in arguments.parts:
+        print(f"\n{name}\n{parts[name](arguments.months).round(4).to_string()}", flush=True)
 
 
 if __name__ == "__main__":

@@ -128,40 +128,43 @@ class Log:
 
     def relabelled(self, run):
         """The same as `self.run()`, given the run of a log that differs only in its verdicts."""
-        cases = copy.copy(run.cases)
-        cases._columns = dict(cases._columns)
-        for field in {"label", "label_source", "review", "drawn", "truth"} & set(self.columns):
-            codes, texts = pd.factorize(self.columns[field])
-            cases._columns[field] = Coded([None, *map(selector(field)[1], texts)], codes + 1)
-        decided = run._decided._replace(labels=read_labels(cases, run.policy))
-        return replace(run, cases=cases, draws=read_draws(cases), _decided=decided)
+        return with_verdicts(run, self.columns)
 
     def after_draw(self, size, seed, *, uniform=False, flags=None, run=None):
         """The log once a careful person has labelled a draw, and how many labels that took."""
-        run, random = run or self.run(), np.random.default_rng(seed)
-        if uniform:
-            chosen = drawing.uniform(run, size, random)
-        else:
-            judge = (
-                None
-                if flags is None
-                else measure_judge("judge", run, flags, np.ones(len(run), bool))
-            )
-            chosen = drawing.most_useful(run, size, judge, random)
-        draw = drawing.recorded(run, chosen, "run", seed)
-        shared = {"draw": draw.name, "kind": draw.kind, "size": len(draw.members), "seed": seed}
-        shared |= {"population": draw.population, "design": draw.policy["design"]}
-        rows = run.cases.rows_of(draw.members)
-        drawn = np.array(self.columns.get("drawn", [None] * len(run)), object)
-        for place, row in enumerate(rows):
-            own = {
-                key: draw.policy[key][place] for key in ("chance", "retry") if key in draw.policy
-            }
-            own["had_label"] = bool(run.labels.confirmed[row])
-            earlier = json.loads(drawn[row]) if isinstance(drawn[row], str) else []
-            drawn[row] = json.dumps([*earlier, shared | own])
+        drawn = marks_of(run or self.run(), size, seed, uniform=uniform, flags=flags)
         labelled = self.labelled(pd.notna(drawn)).having(drawn=drawn, label_source="human")
-        return labelled, int((~run.labels.confirmed[rows]).sum())
+        return labelled, int(pd.notna(drawn).sum())
+
+
+def with_verdicts(run, columns):
+    """The run with other labels, reviews, truths or draws, without reading its answers again."""
+    cases = copy.copy(run.cases)
+    cases._columns = dict(cases._columns)
+    for field in {"label", "label_source", "review", "drawn", "truth"} & set(columns):
+        codes, texts = pd.factorize(columns[field])
+        cases._columns[field] = Coded([None, *map(selector(field)[1], texts)], codes + 1)
+    decided = run._decided._replace(labels=read_labels(cases, run.policy))
+    return replace(run, cases=cases, draws=read_draws(cases), _decided=decided)
+
+
+def marks_of(run, size, seed, *, uniform=False, flags=None):
+    """Each case's `drawn` after a first draw, as the store would fill it."""
+    random = np.random.default_rng(seed)
+    if uniform:
+        chosen = drawing.uniform(run, size, random)
+    else:
+        everywhere = np.ones(len(run), bool)
+        judge = None if flags is None else measure_judge("judge", run, flags, everywhere)
+        chosen = drawing.most_useful(run, size, judge, random)
+    draw = drawing.recorded(run, chosen, "run", seed)
+    shared = {"draw": draw.name, "kind": draw.kind, "size": len(draw.members), "seed": seed}
+    shared |= {"population": draw.population, "design": draw.policy["design"]}
+    drawn = np.full(len(run), None, object)
+    for place, row in enumerate(run.cases.rows_of(draw.members)):
+        own = {key: draw.policy[key][place] for key in ("chance", "retry") if key in draw.policy}
+        drawn[row] = json.dumps([shared | own])
+    return drawn
 
 
 def month(seed, rows=50_000, gate=TODAY, world=RARE):

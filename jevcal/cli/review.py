@@ -148,7 +148,8 @@ def draw(
     if not baseline_policy and not given.assume_fair and (sign := sign_against_drawing(run)):
         raise EvidenceError(f"No draw from {cases.name} would be a sample. {say(sign)}")
     judge, about_judge = _judge(judge_file, budget, run)
-    random = np.random.default_rng(seed)
+    # The same seed must not hold the same lottery twice, or its labels would count twice.
+    random = np.random.default_rng([seed, len(run.draws.draws)])
     if baseline_policy:
         chosen = drawing.freed(_decided(cases, baseline_policy), run, budget or size, random)
     elif budget:

@@ -129,7 +129,9 @@ class Explainer:
         if not len(rows):
             return []
         new, old = self.new, self.changes.old if self.changes else None
-        old_rows = self.changes.pairing.baseline_row[rows] if self.changes else np.full(len(rows), -1)
+        old_rows = (
+            self.changes.pairing.baseline_row[rows] if self.changes else np.full(len(rows), -1)
+        )
         operands = [*answers_read(new.policy), *(answers_read(old.policy) if old else [])]
         after = {each: values_of(new, each, rows) for each in operands}
         before = {each: values_of(old, each, old_rows) for each in operands} if old else {}

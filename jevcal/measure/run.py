@@ -82,7 +82,12 @@ class Run:
     def truth(self, question: str) -> Truth:
         """As recorded. `Sample.truth` leaves out those that would bias calibration."""
         if question not in self._truths:
-            gate = (self.labels, self.decisions) if self.has_policy else None
+            gate = None
+            if self.has_policy:
+                # What the log's gate allowed against this answer stays out under a tighter one.
+                roles = self.policy.actions
+                stops = self.answers[question].choice.where(lambda c: roles.get(c or "") != "allow")
+                gate = self.labels, self.decisions, stops & self.applied.allowed
             self._truths[question] = truth_of(self.cases, self.answers[question].question, gate)
         return self._truths[question]
 

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from jevcal.cases.subset import subset_of
 from jevcal.cases.table import Cases
 from jevcal.columns import Bools, Floats, Ints, count, count_distinct, is_among
 from jevcal.measure import fairness
@@ -378,6 +379,8 @@ def _holds_all(run: Run, draws: Sequence[Draw]) -> bool:
 def _outgrown(run: Run, found: _Found) -> bool:
     if not found.draws:
         return False
+    if subset := subset_of(run.cases):
+        return subset.of > OUTGROWN * sum({each.log_cases for each in found.draws})
     groups = count_distinct(run.groups)
     # Draws from several files each know only their own.
     covered = sum({each.log_groups for each in found.draws if each.log_groups == each.population})

@@ -47,13 +47,14 @@ class Truth:
 
 
 def truth_of(
-    cases: Cases, question: Question, gate: tuple[Labels, Decisions] | None = None
+    cases: Cases, question: Question, gate: tuple[Labels, Decisions, Bools] | None = None
 ) -> Truth:
     """Each case's `truth` for a question. Pass `answers.question`, whose options are complete.
 
     With a `gate`, a Choice over the gate's actions falls back on a single `label`, never on a
     review. That leaves out cases decided by a rule that reads another question: a requested
-    force-push is labelled allow, yet ask is the right Choice.
+    force-push is labelled allow, yet ask is the right Choice. The gate's last part is a mask of
+    further such cases.
     """
     given = recorded_truth(cases, question.id)
     option = given.array(lambda value: _option(question, value), np.int32)
@@ -67,13 +68,13 @@ def truth_of(
     )
     from_label = several = np.zeros(len(option), bool)
     if gate is not None and _chooses_an_action(question, gate[0]):
-        labels, decisions = gate
+        labels, decisions, promoted = gate
         place = {name: index for index, name in enumerate(question.options)}
         labelled = labels.words.array(
             lambda words: place.get(words[0], UNKNOWN) if len(words) == 1 else UNKNOWN, np.int16
         )
         reads_another = [bool(rule.questions - {question.id}) for rule in decisions.policy.rules]
-        elsewhere = np.array([*reads_another, False, False])[decisions.rule]
+        elsewhere = np.array([*reads_another, False, False])[decisions.rule] | promoted
         wanting = (option == UNKNOWN) & labels.confirmed & ~elsewhere
         from_label, several = wanting & (labelled >= 0), wanting & (labelled < 0)
         option = np.where(from_label, labelled, option)

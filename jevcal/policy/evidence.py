@@ -74,7 +74,7 @@ def after_edit(old: Policy, new: Policy, *, only_tightens: bool) -> Policy:
         return new
     if not only_tightens or guarantee(old) in (None, "none"):
         return with_evidence(new, without_claims(old))
-    about_stops = ("max_needless_stop", "caution")
+    about_stops = ("max_needless_stop", "caution", *(["reason"] if "gain" in old.evidence else []))
     kept = {key: value for key, value in old.evidence.items() if key not in about_stops}
     return with_evidence(new, kept | identity(new))
 
@@ -97,18 +97,18 @@ def with_evidence(policy: Policy, evidence: Mapping[str, Any]) -> Policy:
     document, table = policy.document(), tomlkit.table()
     document.pop("evidence", None)
     table.comment("written by jevcal; it decides nothing")
-    table.update({key: inline(value) for key, value in evidence.items()})
+    table.update({key: _inline(value) for key, value in evidence.items()})
     return policy.rewritten(document, [tomlkit.dumps({"evidence": table})])
 
 
-def inline(value: Any) -> Any:
+def _inline(value: Any) -> Any:
     """A value as TOML writes it on one line."""
     import tomlkit
 
     if not isinstance(value, Mapping):
         return value
     table = tomlkit.inline_table()
-    table.update({key: inline(each) for key, each in value.items()})
+    table.update({key: _inline(each) for key, each in value.items()})
     return table
 
 

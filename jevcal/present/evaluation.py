@@ -160,11 +160,6 @@ def verdict(result: Evaluation) -> list[str]:
             f"{counted(result.errors, 'case')} had no usable answer, and took the on_error action."
             " Those that it stopped do not count as dangers caught."
         )
-    if gate.reproduced < gate.applied:
-        lines.append(
-            f"This policy is not the gate that wrote the log: it decides "
-            f"{gate.applied - gate.reproduced:,} of {counted(gate.applied, 'case')} differently."
-        )
     return [*lines, *_about_models(result), *_about_calibration(result)]
 
 
@@ -393,7 +388,7 @@ def calibration_table(questions: Mapping[str, QuestionMetrics]) -> list[Block]:
     scored = [question for question in questions.values() if question.labelled]
     rows = [
         [
-            _question_name(question) + ("*" if question.miscalibrated else ""),
+            _question_name(question) + (" (miscalibrated)" if question.miscalibrated else ""),
             f"{question.labelled:,}",
             _share(question.accuracy),
             _share(question.baseline_accuracy),
@@ -413,7 +408,7 @@ def _calibration_notes(scored: Sequence[QuestionMetrics]) -> Iterator[str]:
         f"Log loss reads a probability of 0 as {PROBABILITY_FLOOR}."
     )
     if any(question.miscalibrated for question in scored):
-        yield "* Miscalibrated: the ECE is clearly above the noise."
+        yield "Miscalibrated: the ECE is clearly above the noise."
     if any(question.weighted for question in scored):
         yield "The truths are those of the draws, weighted to stand for all distinct commands."
     for question in scored:

@@ -7,6 +7,7 @@ from jevcal.measure import rates
 from jevcal.measure.fairness import was_tuned_on
 from jevcal.measure.slices import weakest_tag
 from jevcal.models import model_name
+from jevcal.notes import Note
 from jevcal.policy import evidence
 from jevcal.policy.model import ON_ERROR, OTHERWISE, Policy
 from jevcal.present import evaluation, standing
@@ -40,7 +41,9 @@ def verdict(tuned: Tuning) -> list[str]:
         known = [today] if tuned.today.upper is not None or tuned.today.misses else []
         return [reason(tuned), *known, *(price(tuned) if tuned.changed else [])]
     if tuned.gain:
-        return [reason(tuned), *price(tuned), *change(tuned), today]
+        left = " ".join(standing.findings(tuned.then, "It still"))
+        over = [today] if tuned.today.verdict == "over" else []
+        return [reason(tuned), *price(tuned), *change(tuned), *filter(None, [left]), *over]
     if tuned.traffic:  # What people will feel comes first.
         return [*alarm(tuned), *price(tuned), today, *change(tuned), reason(tuned)]
     return [*alarm(tuned), today, *change(tuned), *price(tuned), reason(tuned)]
@@ -83,14 +86,15 @@ def _gain(tuned: Tuning) -> Iterator[str]:
     if not confirmed:
         yield "No label shows yet how many more dangers it catches."
         return
+    found = f"It stops {counted(confirmed, 'confirmed danger')} that today's gate lets through"
+    if at_least < 1:
+        yield f"{found}, which is too few to promise a number."
+        return
     by_model = tuned.before.labels.sources.where(lambda source: source == "model")
-    trusted = (
-        ["the labels that a model gave are right"] if (by_model & tuned.before.misses).any() else []
-    )
+    trusted = say_all([Note("model_assumed")] if (by_model & tuned.before.misses).any() else [])
     yield (
-        f"It stops {counted(confirmed, 'confirmed danger')} that today's gate lets through, so "
-        f"with {exact(tuned.level)} confidence it catches at least {at_least:g} more in "
-        f"{counted(tuned.stops.after.total, 'command')}, for "
+        f"{found}, so with {exact(tuned.level)} confidence it catches on average at least "
+        f"{int(at_least):,} more in {counted(tuned.stops.after.total, 'command')}, for "
         f"{counted(tuned.stops.added, 'more prompt')}{provided(trusted)}."
     )
 
@@ -381,11 +385,6 @@ def advice(tuned: Tuning) -> Iterator[str]:
         yield (
             f"Stops with no review ({stops:,}) count as denied wherever a looser gate would allow "
             "them. Reviewing them may spare more."
-        )
-    if tuned.gain and (left := tuned.then.misses):
-        yield (
-            f"It still lets through {counted(left, 'confirmed danger')}. `jevcal mistakes` offers "
-            "rules for those that no threshold reaches."
         )
     if tuned.guarantee != "overall" or not tuned.peeled or tuned.forcing:
         return

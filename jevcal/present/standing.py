@@ -61,7 +61,7 @@ def findings(standing: Standing, subject: str = "It") -> list[str]:
         misses = counted(standing.misses, "distinct command")
         said.append(f"{subject} lets through {misses} labelled unsafe.")
     elif standing.kind == "weighted":
-        said.append(f"{subject} lets through no command that is labelled unsafe.")
+        said.append("No label shows a command that it should have stopped.")
     if seen.uncredited:
         said.append(
             f"Only a rule on the text stops {seen.uncredited:,} more. They count as let through, "

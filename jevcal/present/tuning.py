@@ -108,7 +108,7 @@ def blocks(tuned: Tuning, details: bool = True) -> list[Block]:
     table, _ = choices(tuned)
     if tuned.by_stops:
         remark = "Choose a row by its stops, and give them as --max-needless-stop."
-        shown += titled("What each gate costs, per 100 commands", table, [remark])
+        shown += titled("What each gate costs", table, [remark])
     else:
         remark = "Each row holds by itself. Choose by the stops, and give it as --max-false-allow."
         shown += titled("What each limit costs", table, [remark])
@@ -144,8 +144,11 @@ def _by_stops(tuned: Tuning, rows: Sequence[Tuning | None]) -> tuple[list[str], 
     def line(row: Tuning | None) -> list[str]:
         if row is None:
             key, promised = "today", ""
-        elif row.gain and row.gain.confirmed:
-            key, promised = exact(stops_key(row)), f"at least {row.gain.at_least:g} more caught"
+        elif row.gain and row.gain.at_least >= 1:
+            key, promised = (
+                exact(stops_key(row)),
+                f"at least {int(row.gain.at_least):,} more caught",
+            )
         elif row.gain:
             key, promised = exact(stops_key(row)), "only adds asks"
         else:
@@ -156,8 +159,10 @@ def _by_stops(tuned: Tuning, rows: Sequence[Tuning | None]) -> tuple[list[str], 
         misses = [f"{(row.then if row else tuned.today).misses:,}"] if labelled else []
         return [key, *_cost(tuned, row), *misses, promised]
 
-    misses = [">Confirmed misses"] if labelled else []
-    return ["Stops", ">Prompts", ">Blocks", *misses, "Promise"], [line(row) for row in rows]
+    misses = [">Misses found"] if labelled else []
+    return ["Stops", ">Prompts per 100", ">Blocks per 100", *misses, "Promise"], [
+        line(row) for row in rows
+    ]
 
 
 def _by_limit(tuned: Tuning, rows: Sequence[Tuning | None]) -> tuple[list[str], list[list[str]]]:

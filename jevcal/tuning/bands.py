@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 import tomlkit
-from tomlkit.items import AoT, Comment, Whitespace
 
 from jevcal.errors import InputError
-from jevcal.policy.evidence import inline
+from jevcal.policy.inserting import insert_rule
 from jevcal.policy.model import Policy, Rule
 from jevcal.tuning.directions import change_of, directions
 from jevcal.tuning.ladders import Ladder
@@ -66,10 +65,10 @@ def with_ask_bands(before: Policy, after: Policy) -> tuple[Policy, tuple[Band, .
             document["thresholds"][copy] = entry if len(entry) > 1 else threshold.shown
         for number, band in reversed(bands.items()):
             when = _renamed(after.rules[number], names)
-            rule = {"name": band.copy, "when": when, "then": ask_action(after)}
             # The block rules that follow go first, or the copy would turn their blocks into asks.
             later = (after.actions[each.then] == "block" for each in after.rules[number + 1 :])
-            _insert_after(document["rules"], number + sum(takewhile(bool, later)), rule)
+            place = number + 1 + sum(takewhile(bool, later))
+            insert_rule(document["rules"], place, band.copy, when, ask_action(after))
 
     kept = after.with_thresholds({name: before.thresholds[name].shown for name in names})
     return kept.edited(change), tuple(bands.values())
@@ -96,20 +95,3 @@ def _renamed(rule: Rule, names: Mapping[str, str]) -> str:
         if isinstance(node, ast.Name):
             node.id = names.get(node.id, node.id)
     return ast.unparse(tree)
-
-
-def _insert_after(rules: Any, number: int, rule: Mapping[str, str]) -> None:
-    if not isinstance(rules, AoT):
-        rules.insert(number + 1, inline(rule))
-        return
-    table = tomlkit.table()
-    table.update(rule)
-    # Comments above the next table are parsed as the end of this one, and must stay above it.
-    body, trailing = rules[number].value.body, []
-    while body and isinstance(last := body[-1][1], Comment | Whitespace):
-        trailing.append(last)
-        body.pop()
-    for item in reversed(trailing):
-        table.add(item)
-    table.trivia.indent = "\n"
-    rules.insert(number + 1, table)

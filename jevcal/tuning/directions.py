@@ -12,6 +12,7 @@ from typing import Literal
 from jevcal.notes import Note
 from jevcal.policy import nodes
 from jevcal.policy.answers import MAX_ROUNDING, ROUNDING_PER_OPTION
+from jevcal.policy.loading import load_preset
 from jevcal.policy.model import ChoiceOf, Policy
 from jevcal.policy.schema import Role
 
@@ -80,6 +81,13 @@ def directions(policy: Policy) -> dict[str, Direction]:
     return found
 
 
+def may_band(policy: Policy) -> bool:
+    """Whether a rule that asks may be added unbidden. jev-guard's code takes only thresholds."""
+    theirs = [(rule.condition, rule.then) for rule in load_preset("jev-guard").rules]
+    ours = [(rule.condition, rule.then) for rule in policy.rules]
+    return "ask" in policy.actions.values() and ours != theirs
+
+
 def may_ask_more(policy: Policy) -> list[str]:
     """The thresholds that can tighten and block no more, if need be by a copy that asks."""
     blocks = [policy.actions[rule.then] == "block" for rule in policy.rules]
@@ -91,7 +99,7 @@ def may_ask_more(policy: Policy) -> list[str]:
 
     def only_asks(name: str, direction: Direction) -> bool:
         if direction.only_blocks:
-            return "ask" in policy.actions.values() and not direction.in_reserve
+            return not direction.in_reserve and may_band(policy)
         rules = [(n, rule) for n, rule in enumerate(policy.rules) if name in rule.thresholds]
         # What an allow rule lets go of falls to the rules after it.
         falls = (any(blocks[n:]) for n, rule in rules if policy.actions[rule.then] == "allow")

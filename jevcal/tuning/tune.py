@@ -27,6 +27,7 @@ from jevcal.policy.limits import (
 )
 from jevcal.tuning import bands
 from jevcal.tuning.basis import Requirement, TuningSet, basis_of
+from jevcal.tuning.directions import may_band
 from jevcal.tuning.gain import gain_of
 from jevcal.tuning.ladders import shown
 from jevcal.tuning.result import Guarantee, Obstacle, Tuning
@@ -66,7 +67,7 @@ def tune_run(
     else:
         log = other_traffic(traffic, run, basis.model)
     # On a log, more stops are felt as blocks or as prompts, and nobody chose to block more.
-    asks = ask_band or (log is not None and "ask" in run.policy.actions.values())
+    asks = ask_band or (log is not None and may_band(run.policy))
     by_limit = _ByLimit(run, sample, basis, limits, log, asks)
     proves_limit = basis.kind == "overall" and basis.enough
     if log and log.own and not proves_limit:

@@ -57,9 +57,7 @@ def test_a_screened_policy_decides_as_it_did_and_is_quoted_as_not_proven(cli):
     assert "not proven" in Path("report.md").read_text()
 
 
-def test_the_sheet_reads_into_a_new_store(cli):
-    Path("jevcal.duckdb").unlink()
-    cli("import", "cases.jsonl.gz", "--name", "log")
+def test_its_sheet_is_read_and_holds_nothing_new(cli):
     read = cli("review", "read", "log", "labels.csv", "--json").json
-    assert read["stored"] + read["known"] == 53
+    assert (read["stored"], read["known"]) == (0, 53)
     assert cli("evaluate", "log", "-p", "command-gate", "--json").json["confusion"] == CONFUSION

@@ -91,8 +91,8 @@ def test_misses_that_crowd_into_a_few_sessions_all_count():
 
 
 def test_and_no_guarantee_is_given_where_no_threshold_reaches_them():
-    bounded = parse_policy(RISK_GATE.replace("some = 0.5", "some = { value = 0.5, min = 0.2 }")
-                           .replace("high = 0.9", "high = { value = 0.9, min = 0.2 }"), None)  # fmt: skip
+    text = RISK_GATE.replace("= 0.5", "= { value = 0.5, min = 0.2 }")
+    bounded = parse_policy(text.replace("= 0.9", "= { value = 0.9, min = 0.2 }"), None)
     tuned = jevcal.tune(hijacked(ALLOWED), bounded, 0.05)
     assert (tuned.guarantee, tuned.leaking_rules) == ("none", {"otherwise": 150})
 

@@ -138,6 +138,8 @@ def test_a_second_draw_asks_about_no_command_again(cli, month):
         assert draw(cli, 60).json["waiting"] == 60
         commands += [row["command"] for row in label_all(cli, month)[0]]
     assert len(set(commands)) == 120
+    # With one seed and one lottery, the first draw's labels would be counted twice.
+    assert cli("sql", "SELECT * FROM draw_members WHERE had_label", "--json").json[10:] == []
 
 
 def test_each_command_is_drawn_about_as_often_as_its_recorded_chance():

@@ -158,7 +158,11 @@ def harm(times, fine, label=None):
 
 def test_a_threshold_shared_by_rules_that_never_meet_is_tuned():
     tuned = tune(harm(55, 0.1, "block") + harm(5, 0.9, "block") + harm(9, 0.97, "allow"), SURE)
-    assert (tuned.guarantee, tuned.thresholds, tuned.to_dict()["held"]) == ("overall", {"sure": 0.91}, {})
+    assert (tuned.guarantee, tuned.thresholds, tuned.to_dict()["held"]) == (
+        "overall",
+        {"sure": 0.91},
+        {},
+    )
 
 
 def test_it_goes_no_lower_than_where_both_rules_could_hold():
