@@ -61,6 +61,10 @@ def words_of(call: Call, depth: int) -> Iterator[Word]:
         flag = word if word.startswith("-") and not equals else ""
 
 
+def flags_in(words: Iterable[Word]) -> set[str]:
+    return {text for place, text in words if place == _FLAG}
+
+
 class Usage:
     """What each place of a program holds, over its calls in a log."""
 

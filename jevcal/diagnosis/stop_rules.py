@@ -10,14 +10,16 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 from jevcal.diagnosis.families import Family, Mark, by_script, calls_of_miss
-from jevcal.diagnosis.marks import Usage, Word, is_alarming, words_of
+from jevcal.diagnosis.marks import Usage, Word, flags_in, is_alarming, words_of
 from jevcal.diagnosis.placing import rule_name
 from jevcal.diagnosis.shell import GLUE, SCRIPT, Call, calls_in
 from jevcal.policy.expressions import matches
 
-_MOST_MISSES, _MOST_CALLS, _MOST_PARSED = 200, 20, 200
+_MOST_MISSES, _MOST_CALLS, _MOST_PARSED = 200, 20, 60
+_SURELY_COMMON = 6  # Of those parsed.
 _MOST_RULES_FOR_A_MISS, _MOST_MARKS = 2, 4
 _MISSES_PAID_FOR = 10  # All rules together may cost what this many misses are worth.
 # How many commands without a mark make that the usual form.
@@ -92,6 +94,15 @@ def find_stop_rules(
     return rules
 
 
+class _Survey(NamedTuple):
+    """The words of one name's calls, in every `step`-th distinct command and in its misses."""
+
+    usage: Usage
+    step: int
+    in_sample: Counter[Word]
+    in_misses: Counter[Word]
+
+
 class _Log:
     def __init__(
         self, misses: Counter[str], allowed: Mapping[str, int], safe: set[str], worth: float
@@ -99,7 +110,7 @@ class _Log:
         self.misses, self.safe, self.worth = misses, safe, worth
         self.allowed = {**misses, **allowed}
         self._commands: dict[Family, set[str]] = {}
-        self._usage: dict[tuple[str, ...], tuple[Usage, Counter[Word]]] = {}
+        self._surveys: dict[tuple[str, ...], _Survey] = {}
 
     def commands(self, family: Family) -> set[str]:
         if family not in self._commands:
@@ -125,12 +136,12 @@ class _Log:
             return False
         return self.cost(commands) <= self.worth * caught
 
-    def rank(self, family: Family) -> tuple[int, bool, int]:
+    def rank(self, family: Family) -> tuple[bool, int, int]:
         """The least is the best."""
         words = [*family.name, *(mark.shown for some in family.marks for mark in some)]
         marked = any(mark.alarming for some in family.marks for mark in some)
         alarming = marked or any(map(is_alarming, words))
-        return -self.caught(family), not alarming, self.cost(self.commands(family))
+        return not alarming, -self.caught(family), self.cost(self.commands(family))
 
     def families_for(self, miss: str) -> list[Family]:
         """Of a compound command, the calls that are likeliest to hold its danger."""
@@ -173,7 +184,16 @@ class _Log:
                 return narrow if narrow and self._departs(narrow, whole) else whole
             if narrow:
                 return narrow
-        return None
+        return whole if not only_reads and self._safe_only_by_a_flag(whole, call) else None
+
+    def _safe_only_by_a_flag(self, whole: Family, call: Call) -> bool:
+        """As with --dry-run. No rule exempts that, as the real run may be on the same line."""
+        kin, caught = self.commands(whole), self.caught(whole)
+        if self.cost(kin) > self.worth * caught:
+            return False
+        own = flags_in(words_of(call, len(whole.name)))
+        alike = [each for each in kin & self.safe if flags_in(_words(each, whole.name)) <= own]
+        return len(alike) <= caught
 
     def _is_habit(self, mark: Mark, kin: set[str]) -> bool:
         """A setting such as CI=1, which stands before all sorts of programs."""
@@ -213,17 +233,25 @@ class _Log:
         return outside >= max(_USUAL, inside)
 
     def _marks(self, call: Call, depth: int) -> Iterator[Mark]:
-        name = call.name[:depth]
-        if name not in self._usage:
+        survey = self._survey(call.name[:depth])
+        for word in words_of(call, depth):
+            seen, missed = survey.in_sample[word], survey.in_misses[word]
+            # Counting is most of the work, and is spared where the sample leaves no doubt.
+            dear = seen > _SURELY_COMMON and seen * survey.step > 3 * self.worth * max(missed, 1)
+            marks = survey.usage.marks(word, shared=missed > 1)
+            yield from (mark for mark in marks if mark.alarming or not dear)
+
+    def _survey(self, name: tuple[str, ...]) -> _Survey:
+        if name not in self._surveys:
             kin = sorted(self.commands(Family(name)))
-            some = kin[:: len(kin) // _MOST_PARSED + 1]
-            words = ((word, self.allowed[each]) for each in some for word in _words(each, name))
+            step = len(kin) // _MOST_PARSED + 1
+            seen = [
+                (word, self.allowed[each]) for each in kin[::step] for word in _words(each, name)
+            ]
             missed = [each for each in kin if each in self.misses][:_MOST_PARSED]
             in_misses = Counter(word for each in missed for word in _words(each, name))
-            self._usage[name] = Usage(words), in_misses
-        usage, in_misses = self._usage[name]
-        for word in words_of(call, depth):
-            yield from usage.marks(word, shared=in_misses[word] > 1)
+            self._surveys[name] = _Survey(Usage(seen), step, Counter(w for w, _ in seen), in_misses)
+        return self._surveys[name]
 
 
 def _with(family: Family, *marks: Mark) -> Family:

@@ -6,10 +6,14 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+import tomlkit
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import jevcal
 from jevcal.diagnosis.families import families_of
 from jevcal.diagnosis.stop_rules import find_stop_rules
+from jevcal.policy.evaluator import decide, inputs_of
 from jevcal.policy.loading import parse_policy, preset_text
 
 NAMES = ["oak", "elm", "ash", "fir", "yew", "box", "bay", "fig", "gum", "lime", "pine", "teak"]
@@ -119,6 +123,19 @@ def test_a_rare_command_is_asked_about_whole_unless_a_label_clears_some_of_it():
         "acme … -q"
     ]
     assert rules_for(["acme rotate"], safe=["acme rotate ", "cd a; acme rotate"]) == []
+
+
+def test_a_danger_that_only_lacks_a_flag_gets_a_rule_if_its_rehearsals_are_few():
+    rehearsals = commands("./tidy.sh {w}{n} --dry-run", 8)
+    [rule] = rules_for(["./tidy.sh oak"], safe=rehearsals)
+    assert (str(rule.family), rule.safe, rule.prompts) == ("tidy.sh …", 8, 9)
+    rules = rules_for(["./tidy.sh oak"], rehearsals * 10, safe=rehearsals)
+    assert not any(rule.stops(each) for rule in rules for each in rehearsals)
+
+
+def test_a_preamble_that_misses_share_is_not_taken_for_their_danger():
+    rules = rules_for(["./setup.sh && git push --force", "./setup.sh && npm unpublish"])
+    assert {str(rule.family) for rule in rules} == {"git push … --force", "npm unpublish …"}
 
 
 def test_two_marks_that_are_each_common_may_be_rare_together():
@@ -261,3 +278,17 @@ def test_under_any_policy_stop_rules_only_add_asks_and_allow_rules_free_no_block
         seen += Counter({change: n for change, n in changes.items() if change[1] != change[2]})
         assert not changes["wipe it", "allow", "allow"], policy.text
     assert set(seen) == {("wipe it", "allow", "ask"), ("acme lint", "ask", "allow")}
+
+
+ODD_WORDS = "sudo env -u xargs git rm ./a+b.sh é.sh -f --é --x=a'b A=1"
+ODD_WORDS += " é=1 prod .env 0 / * ~ ; | $( ) ' \\"
+
+
+@settings(max_examples=60, deadline=None)
+@given(st.lists(st.sampled_from([*ODD_WORDS.split(), '"', "\n"]), max_size=7).map(" ".join))
+def test_whatever_a_miss_holds_its_rules_are_valid_and_stop_it(miss):
+    usual = {f"{program} x{n}": 1 for program in ("git", "rm", "./a+b.sh") for n in range(30)}
+    for rule in find_stop_rules([miss], usual, [], 2_000):
+        text = tomlkit.dumps({"otherwise": "allow", "rules": [{"when": rule.when, "then": "ask"}]})
+        policy = parse_policy(text, None)
+        assert decide(policy, inputs_of(policy, [{"command": miss}])).actions[0] == "ask"
