@@ -16,7 +16,11 @@ def main() -> None:
 
     from jevcal.cli.app import run
 
-    run()
+    try:
+        run()
+    finally:
+        # On a full disk openpyxl fails once more as it is collected, after we have said why.
+        sys.unraisablehook = lambda failure: None
 
 
 if __name__ == "__main__":

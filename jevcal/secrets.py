@@ -344,9 +344,11 @@ def _prose_value(text: str, start: int, limit: int | None) -> Iterator[Span]:
 def _is_random(word: str) -> bool:
     """Random letters and digits change kind at most steps, and names in CamelCase at few."""
     body = re.sub(r"[^A-Za-z0-9]", "", word)
-    kinds = [letter.isupper() + 2 * letter.islower() for letter in body]
-    changes = sum(a != b and (a, b) != (1, 2) for a, b in pairwise(kinds))
-    if len(body) < 24 or len(set(kinds)) < 3 or changes < 0.28 * len(body) or _CALL_ID.search(word):
+    kinds = re.sub("[a-z]", "a", re.sub("[A-Z]", "A", re.sub(r"\d", "0", body)))
+    changes = sum(a != b and a + b != "Aa" for a, b in pairwise(kinds))
+    has_both_cases = min(kinds.count("A"), kinds.count("a")) >= len(body) / 8
+    is_mixed = has_both_cases and "0" in kinds and changes >= 0.28 * len(body)
+    if len(body) < 24 or not is_mixed or _CALL_ID.search(word):
         return False
     # Encoded text, in UTF-16 or gzipped too, may be a command that is about to be run.
     whole = word.rstrip("=")

@@ -60,7 +60,7 @@ def attach(
 ) -> None:
     # An absolute path and a stated type keep DuckDB from reading the name as a URL or a CSV.
     name = literal(str(path.resolve()))
-    deadline = time.monotonic() + PATIENCE_SECONDS * patient
+    deadline = time.monotonic() + (PATIENCE_SECONDS if patient else 0)
     while True:
         try:
             connection.execute(f"ATTACH {name} AS store (TYPE duckdb, READ_ONLY {not write})")

@@ -119,6 +119,7 @@ def test_a_private_key_loses_its_body(newline):
         "SSH_KEY=~/.ssh/id_ed25519 SECRET=/run/secrets/db deploy",
         "git log --show-signature 2>&1",
         "echo ${API_KEY:+set} ${#TOKEN} ${PASSWORD:0:4} ${TOKEN:-none}",
+        "rm -r /var/folders/3m/p5k4q9dj0f17st0gn2cmj3640000gn/T/build1",
         "MODE=secret python3 run.py",
         "rm -rf secret backup1",
         "TOKEN='rm -rf ~'; $TOKEN",

@@ -1,4 +1,7 @@
 import csv
+import resource
+import subprocess
+import sys
 from pathlib import Path
 
 import openpyxl
@@ -215,3 +218,28 @@ def test_truths_come_back_from_a_sheet_and_survive_other_runs(cli, write_cases):
                 for requested in (True, False, False)
             ]
         assert (len(store.runs("log")), len(store.history("log", "a"))) == (2, 3)
+
+
+def test_a_sheet_that_excel_saved_as_plain_csv_is_read(cli, write_cases):
+    cli(
+        "review",
+        "draw",
+        write_cases([{"id": "ação", "command": "echo é"}], "log.jsonl"),
+        "--size",
+        1,
+    )
+    cli("review", "sheet", "log", "-o", "s.csv")
+    read_sheet(Path("s.csv")).assign(label="ask").to_csv("s.csv", index=False, encoding="cp1252")
+    assert cli("review", "read", "log", "s.csv").code == 0
+    assert (stored()["ação"]["command"], stored()["ação"]["label"]) == ("echo é", "ask")
+
+
+@pytest.mark.slow
+def test_a_full_disk_gets_one_message(drawn):
+    def fill_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))
+
+    command = [sys.executable, "-B", "-m", "jevcal", "review", "sheet", "log", "-o", "s.xlsx"]
+    done = subprocess.run(command, preexec_fn=fill_disk, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (2, "Error: Cannot write s.xlsx: File too large.\n")
+    assert not list(Path().glob("*.xlsx"))
