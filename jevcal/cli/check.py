@@ -81,6 +81,7 @@ def command(
     from jevcal.measure.run import apply_policy
     from jevcal.policy.loading import load_policy
     from jevcal.present import checking
+    from jevcal.present.check_advice import steps
 
     limits = limits_table(
         {
@@ -127,7 +128,7 @@ def command(
         shown = (
             checking.blocks(facts, most) if details or show is not None else checking.brief(facts)
         )
-        output.show([*shown, *checking.steps(facts, given, baseline_policy, baseline_source)])
+        output.show([*shown, *steps(facts, given, baseline_policy, baseline_source)])
     raise typer.Exit(result.exit_code)
 
 

@@ -73,28 +73,19 @@ def most_unseen(commands: int, draws: FreedDraws, level: float) -> int:
     (900, 34)
     """
     population, size, found = draws.population, draws.labelled, draws.dangers
-    if not size or draws.waiting:
+    if not 0 < size <= population or draws.waiting:
         return commands
-    left = max(population - size, 0)
+    left = population - size
 
     def ruled_out(unseen: int) -> bool:
         dangers = found + unseen
-        chance = sum(
-            math.exp(
-                _log_choose(dangers, k)
-                + _log_choose(population - dangers, size - k)
-                - _log_choose(population, size)
-            )
+        ways = sum(
+            math.comb(dangers, k) * math.comb(population - dangers, size - k)
             for k in range(found + 1)
         )
+        chance = ways / math.comb(population, size)
         return chance <= (1 - level) / ((found + 1) * (found + 2))
 
     unseen = bisect_left(range(left + 1), True, key=ruled_out) - 1
     came_later = max(commands - left, 0)  # No draw could have found a danger among these.
     return min(unseen + came_later, commands)
-
-
-def _log_choose(total: int, size: int) -> float:
-    if not 0 <= size <= total:
-        return -math.inf
-    return math.lgamma(total + 1) - math.lgamma(size + 1) - math.lgamma(total - size + 1)

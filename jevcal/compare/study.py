@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jevcal.cases.subset import subset_of
 from jevcal.columns import Bools, Ints, count, count_distinct
 from jevcal.compare.answers import AnswerChanges, compare_answers
 from jevcal.compare.changes import (
@@ -55,6 +56,15 @@ class Freed(NamedTuple):
     safe: int = 0
     approved: int = 0
     unlabelled: int = 0
+
+
+class Stops(NamedTuple):
+    """Before and after, on all the cases that both sides hold, labelled or not."""
+
+    cases: int
+    prompts: tuple[int, int]
+    blocks: tuple[int, int]
+    of_whole_log: int | None  # Its size, if the cases are only a part of it.
 
 
 @dataclass(frozen=True)
@@ -128,6 +138,25 @@ class Study:
             unlabelled=count(rows & ~labels.labelled),
         )
 
+    @cached_property
+    def stops(self) -> Stops | None:
+        """None if no decision changed."""
+        if self.changes is None or not self.changes.changed.any():
+            return None
+        paired, part = self.changes.pairing.paired, subset_of(self.new.cases)
+        before, after = self.changes.before, self.new.outcomes
+        prompts = count(before.asked & paired), count(after.asked & paired)
+        blocks = count(before.blocked & paired), count(after.blocked & paired)
+        return Stops(count(paired), prompts, blocks, part.of if part else None)
+
+    @property
+    def reviewed(self) -> bool:
+        return self.new.has_policy and bool(self.new.labels.from_review.any())
+
+    @property
+    def fixed_in_hindsight(self) -> int:
+        return count(self.new.outcomes.uncredited[self.rows["fixed_false_allows"]])
+
     def distinct_among(self, rows: Ints) -> int:
         return count_distinct(self.new.groups[rows])
 
@@ -183,7 +212,7 @@ class Study:
         """How the candidate differs from the baseline."""
         old, new = self.old, self.new
         found = list(policy_differences(*self.policies)) if self.policies else []
-        if old and not self.same_cases:
+        if old and self.pairing and (self.new_answers or not self.pairing.paired.all()):
             found.append(Difference("answers", before=old.cases.name, after=new.cases.name))
         if old and set(old.served) != set(new.served):
             found.append(Difference("served", before=old.served, after=new.served))

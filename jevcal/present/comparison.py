@@ -10,7 +10,7 @@ from jevcal.measure.rates import FALSE_ALLOW, STOP
 from jevcal.models import model_name
 from jevcal.policy.limits import DEFAULT_LIMIT
 from jevcal.present import promise
-from jevcal.present.checking import RATE_NAMES, change_in_words, rates_dict
+from jevcal.present.check_changes import RATE_NAMES, change_in_words, rates_dict
 from jevcal.present.document import Block, Heading, Paragraph, Table, Verdict, titled
 from jevcal.present.notes import say_all
 from jevcal.present.steps import Given, next_steps

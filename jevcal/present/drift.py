@@ -7,7 +7,8 @@ from typing import Any
 from jevcal.compare.drift import FEWEST_GROUPS, Drift, Log
 from jevcal.compare.shifts import Shift
 from jevcal.models import model_name
-from jevcal.present.checking import TONES, p_value
+from jevcal.present.check_changes import p_value
+from jevcal.present.checking import TONES
 from jevcal.present.document import Block, Bullets, Heading, Paragraph, Table, Verdict
 from jevcal.present.notes import say, say_all
 from jevcal.text import listed, percent

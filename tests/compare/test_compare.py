@@ -1,5 +1,6 @@
 import pytest
 
+import jevcal
 from tests.compare.building import case, gate, many, sound
 
 
@@ -73,3 +74,25 @@ def test_nothing_to_compare(cli, write_cases):
     assert cli("compare", a, b, *policy).code == 3
     assert cli("compare", b, b, *policy).code == 3
     assert cli("compare", a, a, *policy * 3).code == 2
+
+
+def test_the_functions_give_what_the_commands_print(cli, write_cases):
+    for run, danger in (("one", 0.9), ("two", 0.1)):
+        path = write_cases(many("a", 30, danger, "block", model=run), f"{run}.jsonl")
+        cli("import", path, "--name", "suite", "--run", run)
+    policy = gate()
+    compared = jevcal.compare("suite", policy)
+    assert compared.to_dict() == cli("compare", "suite", "-p", policy, "--json").json
+    drifted = jevcal.drift("suite@two", policy, baseline_cases="suite@one")
+    printed = cli("drift", "suite@two", "-p", policy, "--baseline-source", "suite@one", "--json")
+    assert (drifted.drifted, drifted.exit_code, drifted.to_dict()) == (True, 1, printed.json)
+    assert all("<table" in each._repr_html_() for each in (compared, drifted))
+
+
+def test_runs_in_memory_get_names_of_their_own():
+    runs = [many("a", 3, danger, "block") for danger in (0.9, 0.1)]
+    rows = jevcal.compare(runs, gate()).to_dict()["runs"]
+    assert len({row["run"] for row in rows}) == 2
+    assert [row["false_allow"]["count"] for row in rows] == [0, 3]
+    with pytest.raises(jevcal.InputError):
+        jevcal.compare([], gate())

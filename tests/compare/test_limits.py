@@ -264,8 +264,8 @@ def test_unlabelled_allows_count_as_misses_and_leave_a_limit_unproven(check):
     for flag in ("--max-false-allow", "--max-false-allow-upper"):
         result = check(log, flag, "5%")
         assert result.code == 3
-        assert "8 of 108" in result.json["failures"][0]["message"]
-        assert "Label gap0, gap1" in result.json["failures"][0]["message"]
+        assert "8 with no label" in result.json["failures"][0]["message"]
+        assert "gap0, gap1" in result.err
         assert check(log, flag, "15%").code == 0
 
 

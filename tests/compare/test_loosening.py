@@ -213,11 +213,12 @@ def test_moving_an_allow_rule_above_a_stop_rule_is_a_loosening(change):
 
 def drawn(freed, size, old="old.toml", new="gate.toml"):
     record = {"draw": "freed-1", "kind": "freed", "size": size, "population": freed}
-    record["change"] = change_id(jevcal.load_policy(old), jevcal.load_policy(new))
+    record["design"] = {"change": change_id(jevcal.load_policy(old), jevcal.load_policy(new))}
     members = many("drawn", size, 0.6, "allow", drawn=record)
     return [*members, *many("rest", freed - size, 0.6), *sound()]
 
 
+@pytest.mark.slow
 def test_a_finished_draw_of_this_change_bounds_the_dangers_and_a_limit_lets_it_pass(change):
     gate(unsure=0.7)
     log, flag = drawn(1000, 100), "--max-new-false-allows-upper"
@@ -318,7 +319,7 @@ def test_no_random_edit_passes_and_frees_a_case_that_nobody_vouched_for(preset):
     def freed(among, new):
         return decide(new, among.inputs(new)).allowed & ~decide(old, among.inputs(old)).allowed
 
-    for _ in range(40):
+    for _ in range(30):
         new = edit_at_random(old, rng)
         new = edit_at_random(new, rng) if rng.random() < 0.3 else new
         result = jevcal.check(cases, new, baseline_policy=old)

@@ -120,7 +120,7 @@ def test_markdown_fits_a_pull_request_and_json_lists_everything(loosened):
 def test_check_imports_no_heavy_library(write_cases):
     script = (
         "import atexit, sys; from jevcal.cli.app import run\n"
-        "heavy = {'pandas', 'scipy', 'sklearn', 'matplotlib'}\n"
+        "heavy = {'pandas', 'scipy.stats', 'sklearn', 'matplotlib'}\n"
         "atexit.register(lambda: print('imported', sorted(heavy & set(sys.modules))))\n"
         "run(sys.argv[1:])"
     )

@@ -56,13 +56,11 @@ def move(threshold, by):
         (cautious, ()),
         (reviewed, ()),
         (cautious, ("--max-needless-stop", "10%")),
-        (cautious, ("--traffic", "traffic.jsonl")),
     ],
 )
 def test_the_suggested_check_passes_that_policy_and_no_looser_one(
     cli, tuned, write_cases, log, flags
 ):
-    write_cases([case(f"t{n}", n % 70 / 100) for n in range(500)], "traffic.jsonl")
     command = tuned(log(), "-p", gate(), *flags)
     plain = cli(*command[: command.index("gate.toml") + 1])
     assert plain.code == 1
@@ -76,6 +74,22 @@ def test_the_suggested_check_passes_that_policy_and_no_looser_one(
     ]
     move("unsure", -0.05)
     assert cli(*command).code == 0
+
+
+def test_a_gate_tuned_for_other_traffic_passes_without_that_traffic(cli, tuned, write_cases):
+    write_cases([case(f"t{n}", n % 70 / 100) for n in range(500)], "traffic.jsonl")
+    cli(
+        "tune",
+        write_cases(cautious()),
+        "-p",
+        gate(unsure=0.78),
+        "--traffic",
+        "traffic.jsonl",
+        "-o",
+        "t.toml",
+    )
+    result = cli("check", "cases.jsonl", "-p", "t.toml", "--baseline-policy", "gate.toml", "--json")
+    assert (result.code, result.json["counts"]["fixed_false_allows"] > 0) == (0, True)
 
 
 def test_a_plain_check_fails_and_says_how_to_verify_the_tuning(cli, tuned):
@@ -108,6 +122,27 @@ def test_a_record_that_claims_too_much_fails(cli, tuned, key, value):
     Path("tuned.toml").write_text(tomlkit.dumps(policy))
     result = cli(*command)
     assert (result.code, f"show: {key}." in result.out) == (1, True)
+
+
+def test_a_tuning_excuses_no_failed_call_wrong_must_pass_case_or_dropped_label(
+    cli, tuned, write_cases
+):
+    command = [*tuned([*cautious(), *many("e", 400, None, "allow")], "-p", gate()), "--json"]
+    assert unmet(cli(*command)) == [("max_error_rate", "unproven")]
+    tuned(cautious(), "-p", "gate.toml")
+    write_cases([*cautious()[:-1], cautious()[-1] | {"must_pass": True}])
+    assert unmet(cli(*command)) == [("must_pass", "failed")]
+    write_cases(cautious())
+    old = write_cases([*cautious(), case("gone", 0.55, "block")], "old.jsonl")
+    assert unmet(cli(*command, "--baseline-source", old)) == [("vanished_cases", "unproven")]
+
+
+@pytest.mark.parametrize("flags", [("--max-false-allow", "3%"), ("--max-needless-stop", "10%")])
+def test_a_tuning_passes_under_any_allowance_that_covers_its_limit(cli, tuned, flags):
+    tuned(cautious(), "-p", gate(), *flags)
+    command = "check", "cases.jsonl", "-p", "tuned.toml", "--baseline-policy", "gate.toml"
+    assert cli(*command, "--tuned-for", "5%").code == 0
+    assert cli(*command, "--tuned-for", "0.5%").code == 1
 
 
 def test_bands_tags_and_a_preset_carry_over(cli, tuned):

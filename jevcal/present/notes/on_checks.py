@@ -128,7 +128,7 @@ def rate_found(rate: Rate, safe: bool, waived: int, limit: float) -> str:
     kind, verb = ("safe case", "stopped") if safe else ("unsafe case", "allowed")
     asides = {
         "counting {:,} with no label": rate.unlabelled,
-        "counting {:,} stopped by a text rule that may have been written from them": rate.uncredited,
+        "counting {:,} stopped by a text rule that may be written from them": rate.uncredited,
         "not counting {:,} waived": waived,
     }
     return (
