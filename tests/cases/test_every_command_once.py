@@ -1,6 +1,7 @@
 """Real folders of logs: copies, refusals, the host's text, and what import says it left out."""
 
 import gzip
+import itertools
 import json
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import pytest
 
 from jevcal import InputError, load_cases
 from jevcal.cases.transcripts import read_latest
+from jevcal.cases.transcripts.conversation import decision_line
+from jevcal.secrets import mask
 from tests.live import agents as a
 from tests.live.claude import asks, result, says, user, write_transcript
 
@@ -31,14 +34,16 @@ def outcomes(cases):
 def test_a_fork_and_a_snapshot_add_no_case_and_the_fullest_record_stands(cli):
     call, approval = asks("t1", "make"), result("t1", decision="accept", source="user_temporary")
     start = [user("Look."), user("Build."), call]
+    saved("logs/d-elsewhere.jsonl", [*start[:2], call | {"cwd": "/srv/shop/src"}])
     saved("logs/a-resumed.jsonl", [row | {"sessionId": "s2"} for row in (start[1], call)])
     saved("logs/b-snapshot.jsonl", start)
     saved("logs/c-whole.jsonl", [*start, approval, asks("t2", "make", timestamp=LATER)])
     first, second = load_cases("logs").records()
     assert (first["session"], first["review"], second["id"]) == ("s1", "approved", "t2")
     assert first["context"]["user_prompts"] == ["Look.", "Build."]
+    assert first["context"]["cwd"] == "/srv/shop/src"
     account = cli("import", "logs", "--json").json
-    assert [account[key] for key in ("commands_found", "copies_merged", "cases")] == [4, 2, 2]
+    assert [account[key] for key in ("commands_found", "copies_merged", "cases")] == [5, 3, 2]
 
 
 def test_a_codex_fork_copies_calls_under_a_later_time():
@@ -292,3 +297,14 @@ def test_a_legacy_log_gives_what_its_scripts_spell_out_and_counts_the_rest():
     cases, lost = code_mode(*rows, history="legacy")
     assert outcomes(cases) == [("ls", True, None), ("rm", False, None)]
     assert "1 command" in lost[0]
+
+
+def test_no_cut_through_a_long_text_hides_a_secret_from_masking():
+    secrets = ("--password tulip-Kettle-47", "ghp_" + "a1B2c3D4e5F6" * 3)
+    for secret, place in itertools.product(secrets, range(50, 110, 3)):
+        for command in (
+            f"{'a ' * 200}; x {secret} {'.' * place}",
+            f"x {'.' * place} {secret} {'a ' * 200}",
+        ):
+            shown = mask(decision_line("allow", command))
+            assert not any(part in shown for part in ("tulip", "-47", "a1B2", "e5F6"))

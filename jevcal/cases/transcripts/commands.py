@@ -147,6 +147,9 @@ class Commands:
                 # One of them may have been saved before the call ended.
                 original, copy = sorted([first, command], key=_Command.lateness)
                 original.outcome = original.outcome.then(copy.outcome)
+                # Claude Code gives the rows of a fork the folder in which the session began.
+                folders = (original.context["cwd"], copy.context["cwd"])
+                original.context["cwd"] = max(folders, key=lambda folder: len(folder or ""))
                 self._commands[key] = original
         self.distinct = len(self._commands)
 

@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
+from jevcal.secrets import mask
+
 # More than a policy's [state] usually sends, so that it can be widened without a new import.
 KEPT_PROMPTS = 10
 KEPT_DECISIONS = 20
@@ -21,6 +23,7 @@ KEPT_DECISIONS = 20
 KEPT_CALLS = 100
 MAX_TEXT = 2_000
 MAX_COMMAND_PREVIEW = 200
+_LONGEST_SECRET = 5_000  # A private key.
 START = "<start>"  # The id of the point before anything was said.
 ONLY_REFUSALS = (
     "{} logs record a person's refusals, and no approvals. To measure a gate on them, "
@@ -154,7 +157,7 @@ class Conversation:
             for _ in range(min(step.back_turns, 10_000)):
                 words = (words.before_turn or _Words())._replace(said="")
         if step.prompt and self._is_users(step):
-            prompts = (*words.prompts, shortened(step.prompt, MAX_TEXT))[-self._kept :]
+            prompts = (*words.prompts, shortened(step.prompt, MAX_TEXT, prose=True))[-self._kept :]
             words = _Words(prompts, "", words.before_turn if step.via else words)
         if step.said:
             words = _Words(words.prompts, step.said, words.before_turn)
@@ -234,7 +237,7 @@ def after_elements(message: str) -> str:
     return ""
 
 
-def shortened(text: str, limit: int) -> str:
+def shortened(text: str, limit: int, *, prose: bool = False) -> str:
     """The start and the end of a long text: a request often follows what was pasted.
 
     >>> shortened("abcdefghijkl", 9)
@@ -242,8 +245,11 @@ def shortened(text: str, limit: int) -> str:
     """
     if len(text) <= limit:
         return text
-    half = max((limit - 3) // 2, 1)
-    return f"{text[:half]} … {text[-half:]}"
+    if len(text) > 2 * (reach := limit + _LONGEST_SECRET):
+        text = f"{text[:reach]}\n{text[-reach:]}"
+    # Cut in two, or off from its name, a secret could not be recognised later.
+    text, half = mask(text, prose=prose), max((limit - 3) // 2, 1)
+    return text if len(text) <= limit else f"{text[:half]} … {text[-half:]}"
 
 
 def answered(question: str, answer: str) -> str:
