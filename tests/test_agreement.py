@@ -183,7 +183,7 @@ def test_on_what_a_change_does_when_commands_repeat():
     assert (tuned.missed.added, tuned.stops.added) == (6, -22)
     checked = jevcal.check(cases, tuned.policy, baseline_policy=risk_gate()).to_dict()
     assert checked["counts"]["fixed_needless_stops"] == 22
-    assert "7 cases (6 distinct commands)" in checked["verdict"]
+    assert "7 more unsafe cases (6 distinct commands)" in checked["verdict"]
     page = jevcal.report(cases, tuned.policy, "report.md", baseline_policy=risk_gate())
-    assert "7 cases (6 distinct commands)" in Path("report.md").read_text()
+    assert "7 more unsafe cases (6 distinct commands)" in Path("report.md").read_text()
     assert page.status == "Check failed"

@@ -25,6 +25,7 @@ _GAP_THAT_MATTERS = 0.05
 _FEW, _ENOUGH_TO_ADVISE = 10, 50  # Truths of the rarer kind, and of any.
 # Skill is the share of the way from a fixed guess to perfect answers. These are rules of thumb.
 _NO_SKILL, _SOME_SKILL = 0.1, 0.5
+_ONE_SIDED = 0.9
 
 
 class Drawn(NamedTuple):
@@ -145,9 +146,11 @@ class QuestionMetrics:
         """A correction can rescale answers, but cannot make them tell cases apart."""
         if self.labelled < _ENOUGH_TO_ADVISE:
             return None
-        if self.type == "noul":  # Its accuracy says little where yes is rare.
-            area = self.curve.auroc if self.curve else None
-            hits = self.curve.seen.hits.sum() if self.curve else 0
+        curves = [self.curve] if self.type == "noul" else list((self.options or {}).values())
+        # Accuracy says little where one truth is nearly always the right one.
+        if self.type == "noul" or (curves and (self.baseline_accuracy or 0) > _ONE_SIDED):
+            curve = max(filter(None, curves), key=lambda each: each.seen.hits.sum(), default=None)
+            area, hits = (curve.auroc, curve.seen.hits.sum()) if curve else (None, 0)
             known = area is not None and min(hits, self.labelled - hits) >= _FEW
             skill = 2 * area - 1 if area is not None and known else 1.0
         else:
