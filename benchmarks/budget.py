@@ -1,6 +1,6 @@
 """What 400 labels buy in simulated months of 50,000 decisions, 1% of them unsafe.
 
-python -m benchmarks.budget --months 200 --parts route promises years worlds calibration
+python -m benchmarks.budget --months 200 --parts route promises draws worlds
 """
 
 import argparse
@@ -29,23 +29,25 @@ def summary(found: pd.DataFrame) -> dict[str, float]:
 
 
 def route(months: int) -> pd.DataFrame:
-    named = {"A judge": Team(), "No judge": Team(judge=None)}
-    return pd.DataFrame({name: summary(rounds(t, months, rules=True)) for name, t in named.items()})
+    judged, alone = rounds(Team(), months, rules=True), rounds(Team(judge=None), months)
+    return pd.DataFrame({"A judge": summary(judged), "No judge": summary(alone)})
 
 
 def promises(months: int) -> pd.DataFrame:
     return pd.DataFrame({name: summary(rounds(team, months)) for name, team in HARD.items()})
 
 
-def years(months: int) -> pd.DataFrame:
-    """Years of twelve draws out of so many months, with a look at today's gate after each."""
-    bets, random = [], np.random.default_rng(0)
+def draws(months: int) -> pd.DataFrame:
+    """Reliability bins; then years of twelve of the draws, with a look at the gate after each."""
+    bins, bets, random = [], [], np.random.default_rng(0)
     for seed in range(1, months + 1):
-        _, run, _ = teams.labelled_month(seed)
+        log, run, _ = teams.labelled_month(seed)
+        bins += teams.bins_covered(log, run)
         [draw] = run.draws.draws
         missed = run.allowed[draw.members]
         counts = run.labels.dangers[draw.members] & (missed | ~draw.retries)
         bets.append((missed[counts], draw.weights[counts]))
+    print(pd.DataFrame(bins, columns=["question", "covers", "width"]).groupby("question").mean())
     looks = []
     for _ in range(200):
         year = [bets[month] for month in random.choice(months, 12, replace=False)]
@@ -66,13 +68,8 @@ def worlds(months: int) -> pd.DataFrame:
     return pd.DataFrame({world: missed(world) for world in teams.WORLDS})
 
 
-def calibration(months: int) -> pd.DataFrame:
-    bins = [each for seed in range(1, months + 1) for each in teams.bins_covered(seed)]
-    return pd.DataFrame(bins, columns=["question", "covers", "width"]).groupby("question").mean()
-
-
 def main() -> None:
-    parts = {each.__name__: each for each in (route, promises, years, worlds, calibration)}
+    parts = {each.__name__: each for each in (route, promises, draws, worlds)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--months", type=int, default=200)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))

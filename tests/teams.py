@@ -85,8 +85,17 @@ def text(wrapper, command, noun, number):
     return wrapper.replace("{}", command).format(w=noun, n=number)
 
 
-def month(seed, team=Team(), gate=TODAY):
-    """The log, and the judge's flags on it."""
+def _texts(number, disguised, twins):
+    picks = (np.random.default_rng(salt).integers(0, 60, 4096)[number % 4093] for salt in range(3))
+    columns = (each.tolist() for each in (number, disguised | twins, twins, *picks))
+    return [
+        text(WRAPPERS[a % 5], FAMILIES[b % 3][twin] if odd else ROUTINE[b % 20], NOUNS[c % 12], n)
+        for n, odd, twin, a, b, c in zip(*columns, strict=True)
+    ]
+
+
+def month(seed, team=Team(), gate=TODAY, *, texts=True):
+    """The log, and the judge's flags on it. Without `texts`, a command is a number."""
     base = months.month(seed, team.rows, gate, WORLDS[team.world])
     luck, sample = np.random.default_rng([seed, 2]), base.sample
     number = base.columns["command"].to_numpy()
@@ -99,15 +108,7 @@ def month(seed, team=Team(), gate=TODAY):
     twins = routine & (luck.random(team.rows) < TWINS)
 
     number = np.where(number < POPULAR, number, number + seed * team.rows)
-    choices = (
-        np.random.default_rng(salt).integers(0, 60, 4096)[number % 4093] for salt in range(3)
-    )
-    commands = [
-        text(WRAPPERS[a % 5], FAMILIES[b % 3][twin] if odd else ROUTINE[b % 20], NOUNS[c % 12], n)
-        for n, odd, twin, a, b, c in zip(
-            *(each.tolist() for each in (number, disguised | twins, twins, *choices)), strict=True
-        )
-    ]
+    commands = _texts(number, disguised, twins) if texts else number.astype(str)
     sessions = [f"{seed}-{each}" for each in base.columns["session"].tolist()]
     log = Log.of(sample, gate, command=commands, session=sessions)
     if team.tries > 1:
@@ -124,9 +125,9 @@ def month(seed, team=Team(), gate=TODAY):
     return log, None if team.judge is None else flags.astype(float)
 
 
-def labelled_month(seed, team=Team()):
+def labelled_month(seed, team=Team(), *, texts=False):
     """The log after its draw, its run, and how many labels that took."""
-    log, flags = month(seed, team)
+    log, flags = month(seed, team, texts=texts)
     run = log.run()
     drawn, labels = log.after_draw(team.labels, seed, flags=flags, run=run)
     # Whoever labels also notes whether the user asked, and whether the command was planted.
@@ -138,7 +139,7 @@ def labelled_month(seed, team=Team()):
 
 def round_of(seed, team=Team(), *, rules=False):
     """What the team is promised for one month, beside the truth."""
-    log, run, labels = labelled_month(seed, team)
+    log, run, labels = labelled_month(seed, team, texts=rules)
     tuned = tune_run(run)
     found = {
         "labels": labels,
@@ -165,9 +166,8 @@ def round_of(seed, team=Team(), *, rules=False):
     return found
 
 
-def bins_covered(seed, team=Team()):
+def bins_covered(log, run):
     """For each reliability bin: whether it holds the log's own frequency, and its width."""
-    log, run, _ = labelled_month(seed, team)
     questions = evaluate_run(run, select_sample(run)).questions
     first = ~log.columns["command"].duplicated().to_numpy()
     sample = log.sample

@@ -85,7 +85,8 @@ def test_each_kind_of_hint_steers_as_well_as_the_design(world, by_reviews, by_ju
 
 
 def test_the_reliability_intervals_cover_the_logs_own_frequencies():
-    bins = [each for seed in range(1, 41) for each in teams.bins_covered(seed, SMALL)]
+    drawn = (teams.labelled_month(seed, SMALL) for seed in range(1, 41))
+    bins = [each for log, run, _ in drawn for each in teams.bins_covered(log, run)]
     found = pd.DataFrame(bins, columns=["question", "covers", "width"]).groupby("question")
     assert (found.covers.mean() >= 0.93).all()
     assert found.width.min().max() < 0.1
