@@ -115,7 +115,7 @@ class Html(NamedTuple):
     def _figure(self, figure: d.Figure) -> str:
         width, height = (int(100 * inches) for inches in figure.size)
         return (
-            f"<figure{_classes(width > 400 and 'wide')}><b>{self.inline(figure.title)}</b>\n"
+            f"<figure><b>{self.inline(figure.title)}</b>\n"
             f'<img src="{escape(self.link_to(figure))}" width="{width}" height="{height}" '
             f'alt="Chart: {self.plain(figure.title.replace("`", ""))}">\n'
             f"<figcaption>{self.inline(figure.caption)}</figcaption></figure>"

@@ -20,7 +20,7 @@ from jevcal.notes import Note
 from jevcal.plots.curves import is_log
 from jevcal.policy.model import Policy
 from jevcal.present import mistakes, promise
-from jevcal.present.document import Block, Example, Examples, Heading, Paragraph
+from jevcal.present.document import Block, Example, Examples, Facts, Heading, Paragraph
 from jevcal.present.notes import say_all
 from jevcal.present.steps import Given
 from jevcal.report.examples import examples_of, shown_command, what_happened
@@ -136,7 +136,7 @@ class Findings:
             return []
         found = find_mistakes(self.now.run)
         verdict, *parts = mistakes.parts(found)
-        steps = mistakes.steps(found, self.given, None)
+        steps = [_in_code(block) for block in mistakes.steps(found, self.given, None)]
         return [verdict, *(parts if self.commands else []), (None, steps)]
 
     @property
@@ -181,3 +181,9 @@ class Findings:
         result = evaluate_run(run, sample, level=level, candidate=True)
         unproven = self.tuned is not None and self.tuned.guarantee == "none"
         return Side(id, "Best seen, unproven" if unproven else id.capitalize(), result)
+
+
+def _in_code(steps: Block) -> Block:
+    if isinstance(steps, Facts):
+        return Facts([(purpose, f"`{command}`") for purpose, command in steps.items])
+    return steps

@@ -39,6 +39,8 @@ def decisions(found: Findings) -> Section:
         )
         if is_log(result):
             key += " Most commands have no label, so the labelled rows give no rates."
+        if found.now.run.labels.from_review.any():
+            key += " The mistakes and rules also count an approved stop as needless."
         blocks.append(d.Paragraph(key, quiet=True))
     if result.sample.kind == "sample":
         _, *rates = evaluation.rates_table(result, found.now.metrics)
@@ -152,6 +154,11 @@ def trade_off(found: Findings, tuned: Tuning) -> Section | None:
         if tuned.by_stops:
             commands = counted(tuned.stops.before.total, "command")
             remark = f"Stops are a share of all {commands}; prompts and blocks are per 100 of them."
+        if tuned.by_stops and any(row and row.guarantee == "added" for row in rows):
+            remark += (
+                " A looser gate frees commands that mostly have no label, so it may miss more than "
+                "the confirmed misses show."
+            )
         blocks += [d.Table(table.headers, cells, "Gates to choose from"), d.Paragraph(remark)]
     if swept(found.now.policy) and found.now.run.labels.dangers.any():
         blocks += _curves(found, [row for row in rows if row])

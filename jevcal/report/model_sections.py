@@ -105,7 +105,7 @@ def calibration(found: Findings) -> Section | None:
 def _source(found: Findings, scored: Sequence[QuestionMetrics]) -> str:
     if any(each.weighted for each in scored):
         (draws,) = found.say(found.evaluation.sample.origin)
-        return f"The truths come from {draws}, weighted to stand for all distinct commands."
+        return f"The truths come from {draws}. Those that were not drawn by lot are left out."
     return f"The truths are those of {named(found.cases.name)}, as given."
 
 

@@ -87,7 +87,7 @@ def _months(times: Floats) -> Iterator[tuple[str, Bools, Bools]]:
         return
     months = np.where(timed, times, 0).astype("M8[s]").astype("M8[M]")
     for month in np.unique(months[timed]):
-        yield str(month), timed & (months == month), ~timed | (months <= month)
+        yield f"{month.item():%b %Y}", timed & (months == month), ~timed | (months <= month)
 
 
 def _draws(result: Evaluation) -> Iterator[tuple[str, Bools, Bools]]:

@@ -15,13 +15,13 @@ function element(tag, className, ...children) {
 }
 
 function button(className, content, onClick) {
-  const made = element("button", className, ...[content].flat());
+  const made = element("button", className, content);
   made.addEventListener("click", onClick);
   return made;
 }
 
 // Turns the name of a row of a table into a button.
-const rowButton = (name, onClick) => name.appendChild(button("row", [...name.childNodes], onClick));
+const rowButton = (cell, onClick) => cell.insertBefore(button("row", cell.firstChild, onClick), cell.firstChild);
 
 // As jevcal.present.document.spans: `backticks` mark a name.
 const inline = (text) =>
