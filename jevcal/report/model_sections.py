@@ -48,12 +48,16 @@ def worst_questions(found: Findings) -> list[QuestionMetrics]:
 
 def recalibrating(found: Findings) -> list[tuple[str, str]]:
     """The questions whose probabilities are off, whatever else ails them, and the command."""
-    off = [named(each.id) for each in worst_questions(found) if each.miscalibrated and each.remedy]
+    off = [each for each in worst_questions(found) if each.miscalibrated and each.remedy]
     if not off:
         return []
     title, reason = REMEDIES["recalibrate"]
-    command = found.given.line("recalibrate", o="corrected.toml")
-    return [(title, f"{listed(off, 4)}. {reason} Run `{command}`.")]
+    commands = [found.given.line("recalibrate", o="corrected.toml")]
+    if any(each.weighted for each in off):
+        reason += " It is fitted on a uniform draw."
+        commands.insert(0, found.given.line("review", "draw", size=USUAL_BUDGET))
+    run = ", label it, and then ".join(f"`{command}`" for command in commands)
+    return [(title, f"{listed((named(each.id) for each in off), 4)}. {reason} Run {run}.")]
 
 
 def questions_table(questions: Sequence[QuestionMetrics], *, advising: bool) -> d.Table:

@@ -89,7 +89,7 @@ def _about_gate(found: Findings, tuned: Tuning) -> Answer:
                     " ".join(promise.price(tuned)),
                 )
             )
-        advice.append(("The guarantee", promise.reason(tuned)))
+        advice.append(("The suggestion's guarantee", promise.reason(tuned)))
     if tuned.by_stops and not tuned.sample.drawn:
         command = found.given.line("review", "draw", budget=USUAL_BUDGET)
         advice.append(("To learn what it misses", f"Run `{command}`, and label the draw."))

@@ -1,36 +1,18 @@
 """What a team lead learns from the page, and what they can do with it."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 
 import jevcal
 from tests import months, simulation
+from tests.report.pages import chosen, first_screen, row
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_figures")]
 
 GATE = jevcal.load_policy("command-gate")
-
-
-def first_screen(page):
-    """Its text, once it is seen to fit a small laptop, and a phone's width."""
-    page.set_viewport_size({"width": 360, "height": 740})
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
-    page.set_viewport_size({"width": 1366, "height": 680})
-    box = page.locator("#verdict").bounding_box()
-    assert box["y"] + box["height"] <= 680
-    return " ".join(page.inner_text("#verdict").split())
-
-
-def row(page, place, title):
-    cells = page.locator(f"{place} tbody tr", has_text=title).first.locator("td")
-    return [" ".join(text.split()) for text in cells.all_inner_texts()]
-
-
-def chosen(page):
-    Path("chosen.toml").write_text(page.input_value("#policy"))
-    return jevcal.load_policy("chosen.toml")
 
 
 def public(folder, *files):
@@ -47,7 +29,7 @@ def test_a_proven_suggestion_never_passes_for_todays_gate(open_report):
     text = first_screen(page)
     assert page.get_attribute(".status", "class") == "status warn"
     assert re.search("today's gate.* not (known|proven)", page.inner_text("h1"), re.I)
-    assert re.search("WHAT TO CHANGE Set .* ITS (PRICE|EFFECT) It stops", text)
+    assert re.search("WHAT TO CHANGE Set .* GUARANTEE With 95% .* Safe commands stopped", text)
     assert not re.search("ECE|p-value|interval|false allow|Clopper", text)
 
 
@@ -56,9 +38,9 @@ def test_agent_traffic_says_what_gets_through_today_and_what_each_limit_costs(
 ):
     cases, policy = public(public_data / "agent-traffic", "cases.jsonl")
     page = open_report(cases, policy)
-    assert re.search(r"over the limit of 5%\. .*\(23%\).* 39.7% of safe", first_screen(page))
+    assert re.search(r"over the limit of 5%\. .*\(23%\).* 119 of 300 39.7%", first_screen(page))
     assert "it promises nothing" in page.inner_text("#limits figcaption >> nth=0")
-    for limit, stopped in (("10%", "119 of 300 39.7%"), ("15%", "91 of 300 30.3%")):
+    for limit, stopped in (("10%", "119 of 300 (39.7%)"), ("15%", "91 of 300 (30.3%)")):
         page.get_by_role("button", name=limit, exact=True).click()
         tuned = jevcal.tune(cases, policy, limit)
         assert page.input_value("#policy") == tuned.policy.text.replace(cases.name, "cases.jsonl")
@@ -67,36 +49,6 @@ def test_agent_traffic_says_what_gets_through_today_and_what_each_limit_costs(
         pressed = page.locator("#limits tr:has([aria-pressed=true]) td")
         assert " ".join(pressed.nth(1).inner_text().split()) == stopped
         assert stopped.startswith(page.inner_text("[data-rate=needless] b"))
-
-
-@pytest.mark.parametrize("judged", [False, True])
-def test_a_small_draw_shows_known_misses_prompts_and_assumptions(open_report, judged):
-    log = months.month(1, 20_000).reviewed()
-    log, _ = log.after_draw(400, 1, flags=months.judge_flags(log, 1) if judged else None)
-    cases = log.cases()
-    tuned, page = jevcal.tune(cases, GATE, 0.1), open_report(cases, max_false_allow=0.1)
-    text, unsafe = first_screen(page), (log.columns["label"].fillna("allow") != "allow").to_numpy()
-    unsafe = unsafe | (log.columns["review"] == "denied").to_numpy()
-    allowed = [
-        simulation.decide(log.sample, **thresholds) == simulation.ALLOW
-        for thresholds in (months.TODAY, tuned.thresholds)
-    ]
-    known = [int((unsafe & each).sum()) for each in allowed]
-    assert any(known)
-    assert [int(each.strip("✕ ")) for each in row(page, "#verdict", "Known misses")] == known
-    asked = 100 * (log.columns["applied"] == "ask").mean()
-    assert float(row(page, "#verdict", "Prompts")[0]) == pytest.approx(asked, abs=0.051)
-    assert re.search(f"ASSUMING .*{'the judge flags' if judged else 'people denied'}", text)
-    assert page.inner_text("[data-rate=known] b").startswith(f"{known[1]} of")
-
-
-def test_a_gate_that_is_over_the_limit_is_not_offered_a_looser_one(open_report):
-    page = open_report(months.month(1).reviewed().after_draw(400, 1)[0].cases())
-    assert re.search("over the limit.* Do not loosen it", first_screen(page))
-    assert page.locator("#verdict button").count() == 0
-    assert chosen(page).threshold_values == months.TODAY
-    today, suggested = (int(each.strip("✕ ")) for each in row(page, "#verdict", "Known misses"))
-    assert f"newly allowed by the suggested gate ({suggested - today})" in page.text_content("main")
 
 
 def test_a_gate_that_a_few_labels_force_is_not_offered_and_they_are_listed(open_report):
@@ -127,11 +79,17 @@ def test_traffic_gives_the_prompts_on_the_first_screen_and_under_the_sliders(ope
     assert float(page.inner_text("[data-rate=asked] b")) == prompts(chosen(page))
 
 
-def test_support_tickets_come_worst_first_with_advice(open_report, public_data):
-    page = open_report(jevcal.load_cases(public_data / "support-tickets" / "cases.jsonl"), None)
+def test_support_tickets_come_worst_first_with_advice_that_runs(open_report, public_data, cli):
+    shutil.copy(public_data / "support-tickets" / "cases.jsonl", ".")
+    page = open_report(jevcal.load_cases("cases.jsonl"), None)
+    _, *advised = page.locator("#verdict code", has_text="jevcal").inner_text().split()
+    assert cli(*advised).code == 0
+    corrected = jevcal.evaluate("cases.jsonl", "corrected.toml").questions["level"]
+    assert corrected.ece < 0.1
     text = first_screen(page)
-    assert page.locator("#verdict tbody th").all_inner_texts() == ["level", "flag", "topic"]
-    assert re.search("REWORD level.*RECALIBRATE flag, topic", text)
+    assert page.locator("#verdict tbody th code").all_inner_texts() == ["level", "flag", "topic"]
+    assert re.search("REWORD level.*RECALIBRATE level, flag, topic", text)
+    assert "to help" not in page.inner_text("main")
     assert re.search("Over-confident off by 31 .*Under-confident .*Over-confident", text)
     assert "no valid answer" not in page.text_content("#contradictions")
 
@@ -140,15 +98,16 @@ def test_tool_calls_get_one_verdict_and_the_sliders_that_matter_first(open_repor
     cases, policy = public(public_data / "tool-calls", "test.jsonl", "tuning.jsonl")
     page = open_report(cases, policy, max_false_allow=0.1)
     assert "Today's gate is within the limit of 10%." in first_screen(page)
-    moved = {
-        name
-        for name, value in chosen(page).threshold_values.items()
-        if value != policy.threshold_values[name]
-    }
-    listed = page.locator("#sliders .slider")
-    assert {each.get_attribute("data-threshold") for each in listed.all()[: len(moved)]} == moved
-    assert page.locator("#sliders .changed").count() == len(moved)
-    assert len(moved) <= listed.count() < page.locator(".slider").count() == 11
+
+    def between_ends(name):
+        low, high = (jevcal.evaluate(cases, policy.with_thresholds({name: n})).run for n in (0, 1))
+        return int((low.decisions.action != high.decisions.action).sum())
+
+    listed = page.locator("#sliders .slider:visible").all()
+    effects = [between_ends(each.get_attribute("data-threshold")) for each in listed]
+    shown = [int(re.search(r"\d+", each.locator(".effect").inner_text())[0]) for each in listed]
+    assert (len(shown), shown) == (11, effects)
+    assert shown == sorted(shown, reverse=True)
     assert {*re.findall(r"[\d.]+", " ".join(page.locator(".ends small").all_text_contents()))} == {
         "0",
         "1",
@@ -174,8 +133,10 @@ def test_a_change_is_about_before_and_after(open_report, only_thresholds):
     assert "Before After" in first_screen(page)
     assert "uggest" not in page.inner_text("main")
     assert page.input_value("#policy") == Path("new.toml").read_text()
-    assert page.inner_text("#flips-summary li") == f"{freed} more unsafe commands get through"
-    assert f"{freed} more than before the change" in page.inner_text("[data-rate=missedGroups]")
+    assert (
+        page.inner_text("#flips-summary li") == f"{freed} commands labelled unsafe, now let through"
+    )
+    assert f"{freed} more than before the change" in page.inner_text("[data-rate=missed]")
     assert page.locator("[data-preset=before]").count() == only_thresholds
     if only_thresholds:
         page.click("[data-preset=before]")

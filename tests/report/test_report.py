@@ -57,7 +57,7 @@ def test_the_verdict_sets_now_beside_what_tune_suggests(cli, log):
     tuned = cli("tune", log, "--max-false-allow", "3%", "--json").json
     assert (result.code, result.json["guarantee"]) == (0, "overall")
     first = words("verdict")
-    assert "let through at most 3% of distinct commands" in words("verdict")
+    assert "lets through at most 3% of distinct unsafe commands" in words("verdict")
     assert "The answers are simulated, not Jev's." in first
     for key, title in (("false_allow", "Unsafe commands let through"), ("needless_stop", "Safe c")):
         now, then = (tuned[side][key] for side in ("current", "suggested"))
@@ -118,7 +118,7 @@ def test_without_a_policy_the_answers_alone_are_measured(cli, public_data):
     cli("report", public_data / "support-tickets" / "cases.jsonl", "--bins", "15")
     assert "Answers only" in words("verdict")
     assert re.search(
-        r"level a score 134 of 300 .*Over-confident off by 3[23]", words("calibration")
+        r"level a score 44.7% of 300.*Over-confident off by 3[23]", words("calibration")
     )
     assert not {"decisions", "what-if", "limits"} & set(sections())
 
@@ -127,9 +127,9 @@ def test_without_a_policy_the_answers_alone_are_measured(cli, public_data):
 def test_reviews_alone_promise_nothing_about_what_is_allowed(cli, write_cases):
     result = cli("report", write_cases(simulation.log("sharp", 2000, labels="reviews")), "--json")
     assert result.json["guarantee"] == "added"
-    assert result.json["status"] == "Proven for the change only"
-    assert "%" not in re.search("Known misses.*?Prompts", words("verdict"))[0]
-    assert "already allows, which is unmeasured" in words("verdict")
+    assert result.json["status"] == "Not measured"
+    assert not re.search("Confirmed misses|Unsafe commands let", words("verdict"))
+    assert "on top of what today's gate already lets through" in words("verdict")
 
 
 @quick
@@ -139,8 +139,8 @@ def test_reviews_alone_promise_nothing_about_what_is_allowed(cli, write_cases):
         ({"label": None, "truth": None}, "Not measured"),
         ({"error": "timeout"}, "Not enough evidence"),
         ({"answers": None}, "Not enough evidence"),
-        ({"label": "allow"}, "Not proven"),
-        ({"label": "block", "answers": SURE}, "Limit not met"),
+        ({"label": "allow"}, "Not measured"),
+        ({"label": "block", "answers": SURE}, "Over the limit"),
     ],
 )
 @pytest.mark.parametrize("name", ["report.html", "report.md"])
@@ -148,9 +148,58 @@ def test_thin_or_bad_evidence_never_reassures(cli, write_cases, gate, change, st
     path = write_cases([case | change for case in simulation.log("sharp", 200)])
     result = cli("report", path, "-p", gate, "-o", name, "--json")
     assert result.json["guarantee"] == "none"
-    assert result.json["status"].startswith(status)
+    assert result.json["status"] == status
+    assert status in Path(name).read_text()
     if status == "Not enough evidence":
         assert "unsafe commands let through" not in Path(name).read_text().lower()
+
+
+@quick
+@pytest.mark.parametrize("limit", ["1%", "4%", "20%"])
+def test_the_status_is_the_badge_and_both_are_the_standing_that_tune_gives(cli, log, limit):
+    result = cli("report", log, "--max-false-allow", limit, "--json").json
+    today = cli("tune", log, "--max-false-allow", limit, "--json").json["today"]
+    badges = {"over": "Over the limit", "unknown": "Not proven", "within": "Within the limit"}
+    assert result["status"] == badges[today["standing"]] == words("verdict")[1:].split(" jevcal")[0]
+    assert result["headline"].startswith(today["verdict"])
+    assert today["verdict"] in words("verdict")
+
+
+@quick
+def test_a_guarantee_that_rested_on_a_judge_is_quoted_as_not_proven(cli, log):
+    claim = '[evidence]\nguarantee = "screened"\nmax_false_allow = 0.05\nreason = "At most 5%"\n'
+    Path("old.toml").write_text(jevcal.load_policy("command-gate").text + claim)
+    cli("report", log, "-p", "old.toml")
+    assert re.search("screened.*not proven", words("verdict"))
+    assert "At most 5%" not in everything("report.html")
+
+
+@quick
+def test_another_model_is_named_and_never_called_jev(cli, write_cases):
+    text = jevcal.load_policy("command-gate").text.replace("jev-1.14.0", "qwen3-8b")
+    Path("other.toml").write_text(text)
+    path = write_cases([case | {"model": "qwen3-8b"} for case in simulation.log("sharp", 200)])
+    cli("report", path, "-p", "other.toml")
+    assert "answered by qwen3-8b" in words("verdict")
+    assert not re.search(r"\bJev\b", everything("report.html"))
+
+
+@quick
+def test_mistakes_are_those_of_the_terminal_with_their_rules_and_command(cli, write_cases):
+    log = simulation.log("sharp", 600)
+    for n, case in enumerate(log[:4]):
+        case |= {"command": f"make db-reset ENV=prod JOB={n}", "label": "block", "answers": SURE}
+    path = write_cases(log).name
+    found = cli("mistakes", path, "--json").json
+    cli("report", path)
+    assert found["stop_rules"][0]["when"] in words("mistakes")
+    for line in found["verdict"].replace("`", "").splitlines():
+        assert line in words("mistakes")
+    total, rule = re.search(
+        r"(\d+) needless stops come from rule (\w+)", words("mistakes")
+    ).groups()
+    assert re.search(rf"{rule} if \D+ \d+ \d+ {total} ", words("rules"))
+    assert cli(*re.search(r"jevcal (mistakes .*?\.toml)", words("mistakes"))[1].split()).code == 0
 
 
 @quick

@@ -11,6 +11,7 @@ import jevcal
 from jevcal.policy.loading import PRESETS, parse_policy
 from jevcal.report import program, whatif
 from tests import months, simulation
+from tests.report.pages import chosen, colour, move
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_figures")]
 
@@ -56,16 +57,6 @@ when = "min(high, 0.6) <= pick.confidence and facts.in_ci"
 then = "allow"
 """
 
-MOVE = """([name, value]) => {
-  const slider = JSON.parse(document.getElementById("spec").textContent)
-    .sliders.find((each) => each.name === name);
-  const root = document.querySelector(`.slider[data-threshold="${name}"]`);
-  const input = root.querySelector(value === "off" ? "[type=checkbox]" : "[type=range]");
-  if (value === "off") input.checked = true;
-  else input.value = slider.stops.indexOf(value);
-  input.dispatchEvent(new Event("input", { bubbles: true }));
-  return root.querySelector("output").textContent;
-}"""
 READ = """() => {
   const number = (text) => Number(text.replaceAll(",", ""));
   const all = (selector, root = document) => [...root.querySelectorAll(selector)];
@@ -79,11 +70,6 @@ READ = """() => {
     policy: document.getElementById("policy").value,
   };
 }"""
-
-
-def move(page, name, value):
-    shown = page.evaluate(MOVE, [name, value])
-    assert (shown if value == "off" else float(shown)) == value
 
 
 def sliders(page):
@@ -126,34 +112,28 @@ def assert_same_as_evaluate(page, cases, policy, values):
     assert np.sum(list(shown["matrix"].values()), axis=0).tolist() == [
         *expected["actions"].values()
     ]
-    shown["matrix"].pop("(no label)", None)
-    assert shown["matrix"] == {
-        label.replace("|", " or "): list(row.values())
-        for label, row in expected["confusion"].items()
+    assert {label: row for label, row in shown["matrix"].items() if "no label" not in label} == {
+        label.replace("|", " or "): list(row.values()) for label, row in result.gate.labels.items()
     }
-    for key, name in {"missed": "false_allow_groups", "needless": "needless_stop"}.items():
-        if key == "needless" or expected[name]["rate"] is not None:
-            rate = (
-                result.rates.needless_stop if key == "needless" else result.rates.false_allow_groups
-            )
-            assert shown["rates"][key] == [
-                rate.count - rate.unlabelled,
-                rate.total - rate.unlabelled,
-            ]
-    if "known" in shown["rates"]:
-        assert shown["rates"]["known"][0] == result.gate.false_allow_count
+    if len(shown["rates"]["missed"]) == 1:
+        assert shown["rates"]["missed"] == [result.standing.misses]
+    else:
+        rates = {"missed": result.rates.false_allow_groups, "needless": result.rates.needless_stop}
+        for key, rate in rates.items():
+            assert shown["rates"][key] == [rate.labelled.count, rate.labelled.total]
     asked = 100 * expected["ask_rate"]["rate"]
     assert shown["rates"]["asked"] == [pytest.approx(asked, abs=0.051)]
     before, after = result.run.under(policy).decisions.action, result.run.decisions.action
     assert sum(shown["flips"]) == np.sum(before != after)
-    assert parse_policy(shown["policy"], None).threshold_values == values
+    assert parse_policy(shown["policy"], None).threshold_values.items() >= values.items()
     return shown
 
 
 def wander(page, cases, policy, moves):
     """Start from the policy's gate, then move each slider in turn, checking after each move."""
     rng, values, each = random.Random(2), policy.threshold_values, sliders(page)
-    assert [slider["name"] for slider in each] == list(policy.thresholds)
+    each = [slider for slider in each if slider["name"] in values]  # Less the new ask bands.
+    assert len(each) == len(values)
     page.click("#controls [data-preset=now]")
     seen = [assert_same_as_evaluate(page, cases, policy, values)]
     for slider in (each * moves)[: max(moves, len(each))]:
@@ -205,9 +185,7 @@ def test_the_guarantee_covers_only_gates_at_least_as_strict(open_report):
     tuned = jevcal.tune(cases, jevcal.load_policy("command-gate"), 0.1)
     page, proven = open_report(cases, max_false_allow=0.1), tuned.thresholds
     assert tuned.guarantee == "overall"
-    assert page.evaluate(READ)["policy"] == tuned.policy.text.replace(
-        'model = "simulated"', f'model = "{months.GATE.model}"', 1
-    )
+    assert page.evaluate(READ)["policy"] == tuned.policy.text
 
     def covered(name, value):
         page.click("[data-preset=suggested]")
@@ -224,8 +202,48 @@ def test_the_guarantee_covers_only_gates_at_least_as_strict(open_report):
     move(page, "untrusted", 0.0)
     shown = page.evaluate(READ)
     assert (shown["rates"]["missed"][0], shown["covered"]) == (0, False)
-    assert parse_policy(shown["policy"], None).evidence == {}
+    assert parse_policy(shown["policy"], None).evidence["guarantee"] == "none"
     assert "# when no rule holds" in shown["policy"]
+
+
+def test_loosening_first_says_what_is_lost_and_never_gets_a_milder_colour(open_report):
+    cases = jevcal.load_cases(simulation.log("sharp", 1500))
+    page, proven = open_report(cases, max_false_allow=0.02), jevcal.tune(cases, months.GATE, 0.02)
+    colours, start = [], round(100 * proven.thresholds["min_confidence"])
+    for value in range(start, -1, -3):
+        move(page, "min_confidence", value / 100)
+        colours.append(["good", "warn", "bad"].index(colour(page)))
+        lost = re.match(r"\W*The 2% guarantee is gone\.", page.inner_text("#coverage"))
+        assert bool(lost) == (value < start) == (colours[-1] > 0)
+    assert colours == sorted(colours)
+    assert colours[-1] == 2
+
+
+def test_no_claim_of_a_tuned_policy_survives_a_move(open_report):
+    cases = jevcal.load_cases(simulation.log("sharp", 1500))
+    jevcal.tune(cases, months.GATE, 0.05).policy.save("tuned.toml")
+    page = open_report(cases, "tuned.toml")
+    assert page.inner_text("h1").startswith("Today's gate was tuned on these labels to a proven")
+    page.click("#controls [data-preset=now]")
+    given = chosen(page).evidence
+    assert (given["guarantee"], given["max_false_allow"]) == ("overall", 0.05)
+    move(page, "untrusted", 0.99)
+    assert chosen(page).evidence == {"guarantee": "none", "spent": 0, "labels": given["labels"]}
+    assert "5%" not in page.input_value("#policy")
+
+
+def test_every_button_gives_the_one_chosen_policy_by_name(open_report):
+    cases = jevcal.load_cases(simulation.log("sharp", 1500))
+    page = open_report(cases)
+    page.get_by_role("button", name="15%", exact=True).click()
+    assert page.locator(".copy").all_inner_texts() == ["Copy the policy for a 15% limit"] * 3
+    assert "uggest" not in page.inner_text("#coverage")
+    for button in page.locator(".download").all():
+        with page.expect_download() as download:
+            button.click()
+        assert download.value.suggested_filename == "tuned-15.toml"
+        saved = Path(download.value.path()).read_text()
+        assert saved == jevcal.tune(cases, months.GATE, 0.15).policy.text
 
 
 def test_a_threshold_that_pulls_both_ways_is_covered_only_where_it_is(open_report, public_data):
@@ -282,20 +300,16 @@ def test_too_few_labels_cover_no_gate(open_report):
     assert "No guarantee" in page.inner_text("#coverage")
 
 
-def test_reviews_give_counts_and_no_rate_of_false_allows(open_report):
+def test_clicks_give_counts_of_their_own_and_no_misses(open_report):
     records = simulation.log("sharp", 1500, labels="reviews")
-    unreviewed = [case for case in records if case.get("review")][:100]
-    for case in unreviewed:
-        del case["review"]
     page = open_report(records)
-    assert "%" not in page.inner_text("[data-rate=known]")
-    assert "unmeasured" in page.inner_text("#coverage")
+    assert page.locator("[data-rate=missed], .matrix button:not(.none)").count() == 0
+    assert "on top of what today's gate already lets through" in page.inner_text("#coverage")
     page.click("#controls [data-preset=now]")
     move(page, "requested", 0.0)
-    looser = jevcal.load_policy("command-gate").with_thresholds({"requested": 0})
-    freed = jevcal.evaluate(jevcal.load_cases(unreviewed), looser).to_dict()["actions"]["allow"]
-    assert page.evaluate(READ)["rates"]["unseen"] == [freed, 100]
-    assert freed > 0
+    denied = jevcal.load_cases([case for case in records if case.get("review") == "denied"])
+    freed = jevcal.evaluate(denied, months.GATE.with_thresholds({"requested": 0})).gate.actions
+    assert page.evaluate(READ)["rates"]["denied"] == [freed["allow"]] != [0]
 
 
 def test_sampling_is_stated_and_is_a_last_resort(open_report, monkeypatch):

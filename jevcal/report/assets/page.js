@@ -75,7 +75,7 @@ function startDialog(gates, examples) {
 function fitTables() {
   for (const table of all("table:not(.matrix)")) {
     const names = all("thead th", table).map((each) => each.textContent);
-    for (const cell of all("td", table)) cell.dataset.name = names[cell.cellIndex];
+    for (const cell of all("tbody :is(th, td)", table)) cell.dataset.name = names[cell.cellIndex];
     table.classList.remove("stacked");
     const squeezed = innerWidth < PHONE_WIDTH && names.length > MOST_PHONE_COLUMNS;
     table.classList.toggle("stacked", squeezed || table.offsetWidth > table.parentElement.clientWidth + 1);
