@@ -43,6 +43,7 @@ _FILES_AT_ONCE = 100
 _SMALL_FILES_AT_ONCE = 2_000
 _LISTED_FAULTS = 20
 _MAX_KEYS = 2_000
+_SHARE_OF_PARSING = 0.75  # Of the work on an agent's log.
 _TABLES = (".csv", ".tsv", ".xlsx", ".parquet")
 _SIGNS_OF_CASES = ("command", "state", "answers", "label", "review", "truth")
 
@@ -91,7 +92,7 @@ class Reader:
                 if not is_log and (part := self._survey(self._open(path, name), size)):
                     parts[path] = part
             if path not in parts:
-                done += size
+                done += int(size * _SHARE_OF_PARSING)
                 report(0, 0)
         for path in [path for path in parts if self.commands.logs and path not in files.named]:
             if not self._may_hold_cases(parts[path].keys):
@@ -103,12 +104,13 @@ class Reader:
             self._read(batch, partial(report, size) if on_progress else None)
             done += size
             report(0, 0)
-        self._read_commands()
+        self._read_commands(partial(report, total - done) if on_progress else None)
+        report(total - done, 1)
 
     def read(self, source: RecordSource) -> None:
         if part := self._survey(source, 0):
             self._read([part], None)
-        self._read_commands()
+        self._read_commands(None)
 
     def refuse_unrecognised(self, name: str) -> None:
         """Records that hold nothing to judge, beside fields that we do not know, need a map."""
@@ -195,12 +197,12 @@ class Reader:
         layout = self._layout(keys).within(keys)
         return any(ours[0] in _SIGNS_OF_CASES for ours in layout.fields)
 
-    def _read_commands(self) -> None:
+    def _read_commands(self, report: Callable[[float], None] | None) -> None:
         if places := self.commands.files():
             with readable(places[0]):
                 source = staged(places[0], self.commands.cases(), fast_json)
                 added = self._execute(
-                    f"INSERT INTO {self.table} BY NAME {of_commands(source)}", None
+                    f"INSERT INTO {self.table} BY NAME {of_commands(source)}", report
                 )
             self._sources.append(replace(source, find=lambda: map(Place, places)))
             self._starts.append(self._starts[-1] + added)

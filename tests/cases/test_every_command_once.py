@@ -308,3 +308,11 @@ def test_no_cut_through_a_long_text_hides_a_secret_from_masking():
         ):
             shown = mask(decision_line("allow", command))
             assert not any(part in shown for part in ("tulip", "-47", "a1B2", "e5F6"))
+
+
+def test_progress_moves_with_each_log_and_ends_whole():
+    for number in range(3):
+        saved(f"logs/{number}.jsonl", [asks(f"t{number}", "ls")])
+    shares = []
+    load_cases("logs", on_progress=lambda done, total: shares.append(done / total))
+    assert (shares == sorted(shares), len(set(shares)) > 3, shares[-1]) == (True, True, 1)

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from pathlib import Path, PureWindowsPath
 from typing import Any
 from urllib.parse import unquote
@@ -95,7 +96,7 @@ def _rollouts(path: Path, thread: str) -> list[Path]:
 
 
 def steps(row: Row) -> Iterator[Step]:
-    payload, step = table(row.get("payload")), Step(time=text(row.get("timestamp")))
+    payload, step = table(row.get("payload")), Step(time=_in_utc(text(row.get("timestamp"))))
     kind, call_id = text(payload.get("type")), text(payload.get("call_id") or payload.get("id"))
     item = table(payload.get("item"))
     if row.get("type") in ("session_meta", "turn_context"):
@@ -139,6 +140,21 @@ def steps(row: Row) -> Iterator[Step]:
             answers = table(decoded(output).get("answers")).items()
             prompt = joined(answered(name, _chosen(each)) for name, each in answers)
             yield step._replace(prompt=prompt, via=(call_id, "request_user_input"))
+
+
+def _in_utc(time: str) -> str:
+    """As Codex writes it, so that times compare as text.
+
+    >>> _in_utc("2026-12-01 10:30:00+01:00")
+    '2026-12-01T09:30:00.000Z'
+    """
+    if time[10:11] == "T" and time.endswith("Z"):
+        return time
+    try:
+        moment = datetime.fromisoformat(time)
+    except ValueError:
+        return time
+    return iso_time(round(1000 * moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()))
 
 
 def may_matter(line: bytes) -> bool:

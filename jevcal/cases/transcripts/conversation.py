@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json
 
 from jevcal.secrets import mask
+from jevcal.spelling import as_number
 
 # More than a policy's [state] usually sends, so that it can be widened without a new import.
 KEPT_PROMPTS = 10
@@ -291,9 +292,9 @@ def iso_time(milliseconds: Any) -> str:
     >>> iso_time(86_400_001), iso_time("soon")
     ('1970-01-02T00:00:00.001Z', '')
     """
-    if not (isinstance(milliseconds, int) and 0 < milliseconds < 10**14):
+    if not 0 < (number := as_number(milliseconds)) < 10**14:
         return ""
-    time = datetime(1970, 1, 1) + timedelta(milliseconds=milliseconds)
+    time = datetime(1970, 1, 1) + timedelta(milliseconds=number)
     return time.isoformat(timespec="milliseconds") + "Z"
 
 
