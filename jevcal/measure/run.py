@@ -202,6 +202,8 @@ class Run:
 
     def notes_on_log(self) -> tuple[Note, ...]:
         """Apart from `notes`, because a policy that is meant to differ deserves none."""
+        if self.policy.evidence:
+            return ()  # So does a tuned one.
         return tuple(cautions.about_log(self.cases, self.applied, self.decisions))
 
     def under(self, policy: Policy, overrides: Overrides | None = None) -> "Run":

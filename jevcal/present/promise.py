@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from jevcal.columns import count
 from jevcal.measure import rates
 from jevcal.measure.fairness import was_tuned_on
 from jevcal.measure.slices import weakest_tag
@@ -82,6 +81,9 @@ def scope(tuned: Tuning) -> str:
 def _gain(tuned: Tuning) -> Iterator[str]:
     assert tuned.gain is not None
     confirmed, at_least = tuned.gain
+    if not tuned.changed:
+        yield "Today's gate was tuned before, and these labels show no gain from more stops."
+        return
     yield "This gate only adds asks: it lets nothing through that today's gate stops."
     if not confirmed:
         yield "No label shows yet how many more dangers it catches."
@@ -406,7 +408,7 @@ def _about_blocks(tuned: Tuning) -> Iterator[str]:
             f"The rule {quoted(band.rule)} blocks what it did. Its new copy {quoted(band.copy)} "
             "asks at the tighter threshold."
         )
-    if tuned.bands and (eased := count(tuned.before.outcomes.blocked & tuned.after.outcomes.asked)):
+    if tuned.bands and (eased := tuned.blocks_eased):
         yield f"It asks about {counted(eased, 'command')} that today's gate blocks."
     if not tuned.bands and tuned.blocks_more:
         names = listed(tightened_blocks(tuned.before.policy, tuned.policy))

@@ -209,7 +209,7 @@ def steps(
         write = given.line("tune", **flags, ask_band=band, o=written or output_name(given.policy))
         if written and tuned.band_would_help:
             found.append(("Ask instead of blocking more", write))
-        elif not written:
+        elif not written and (tuned.changed or not tuned.gain):
             found.append(("Write it anyway" if tuned.today_can_stay else "Write the policy", write))
     elif tuned.by_stops and (tighter := [row for row in tuned.frontier if row.gain]):
         stops = exact(stops_key(tighter[min(1, len(tighter) - 1)]))

@@ -206,6 +206,11 @@ class Tuning:
         return max(blocks.added, 0)
 
     @property
+    def blocks_eased(self) -> int:
+        """The cases that today's gate blocks, and that the suggestion only asks about."""
+        return count(self.before.outcomes.blocked & self.after.outcomes.asked)
+
+    @property
     def band_would_help(self) -> bool:
         return bool(self.blocks_more) and "ask" in self.policy.actions.values()
 

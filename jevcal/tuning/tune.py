@@ -28,7 +28,7 @@ from jevcal.policy.limits import (
 from jevcal.tuning import bands
 from jevcal.tuning.basis import Requirement, TuningSet, basis_of
 from jevcal.tuning.directions import may_band
-from jevcal.tuning.gain import gain_of
+from jevcal.tuning.gain import Gain, gain_of
 from jevcal.tuning.ladders import shown
 from jevcal.tuning.result import Guarantee, Obstacle, Tuning
 from jevcal.tuning.risk import known_risk
@@ -279,7 +279,11 @@ class _ByStops:
         if not by_limit.sample.drawn:
             return by_limit.within_limits(by_limit.basis)
         if not limit_given:
-            return self.gaining(self.tighter.default_budget)
+            tuned = self.gaining(self.tighter.default_budget)
+            # Or each month's round would add half as many prompts again, for nothing.
+            if by_limit.run.policy.evidence and not (tuned.gain and tuned.gain.at_least >= 1):
+                return by_limit.tuning({}, "gain", gain=Gain(0, 0.0))
+            return tuned
         if by_limit.sample.kind == "sample":
             return by_limit.tuning({}, obstacle="too_few")
         return self._under_ceiling()

@@ -44,6 +44,15 @@ def test_no_label_has_a_part_in_choosing_a_tighter_gate(drawn):
     assert (right.gain.confirmed > 0, tuple(blind.gain)) == (True, (0, 0))
 
 
+def test_a_tuned_gate_is_tightened_again_only_for_a_gain(log):
+    tuned = jevcal.tune(log.cases(), "command-gate", max_needless_stop=0.4).policy
+    run = log.run(tuned)
+    cases = log.after_draw(100, 1, run=run)[0].cases()
+    again = jevcal.tune(cases, tuned)
+    assert (again.guarantee, again.thresholds) == ("gain", tuned.threshold_values)
+    assert jevcal.tune(cases, tuned, max_needless_stop=0.5).changed
+
+
 def test_a_reviewed_log_with_no_draw_and_no_flag_keeps_added(log):
     assert jevcal.tune(log.cases(), "command-gate").guarantee == "added"
 

@@ -19,7 +19,7 @@ def no_answers(source: str) -> str:
 def part_of_log(cases: int, kind: str, of: int) -> str:
     if kind == "sample":
         return f"This is a sample of {cases:,} of a log's {of:,} cases."
-    return f"These are {cases:,} chosen cases of a log's {of:,}. Their rates are not the log's."
+    return f"These {cases:,} cases are part of a log of {of:,}. Their rates are not the log's."
 
 
 def no_valid_answer(cases: int) -> str:
