@@ -13,9 +13,8 @@ if TYPE_CHECKING:
 JEV_USD_PER_MILLION_TOKENS = 0.042
 PROBABILITY_FLOOR = 0.005  # Answers have two decimals, so a recorded 0.00 means "under 0.005".
 LOCAL_MODEL = "local"
-STAND_INS = (LOCAL_MODEL, "simulated")
-# Models share blind spots: a judge is taken to flag a gate's misses half as often as other dangers.
-DEFAULT_BLIND_SPOT = 0.5
+SIMULATED = "simulated"
+STAND_INS = (LOCAL_MODEL, SIMULATED)
 
 
 def is_jev(model: str | None) -> bool:
@@ -50,6 +49,8 @@ def model_name(model: str | None) -> str:
     """A served model as it is shown to people."""
     if model == LOCAL_MODEL:
         return "the local model, not Jev"
+    if model == SIMULATED:
+        return "a simulation, not Jev"
     return "an unrecorded model" if model is None else printable(model, 60)
 
 

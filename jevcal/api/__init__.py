@@ -6,10 +6,9 @@ only its own.
 
 import os
 from collections.abc import Mapping
-from dataclasses import fields
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 from jevcal.cases import loading
 from jevcal.cases.loading import Source, fitting_preset
@@ -21,9 +20,6 @@ from jevcal.policy.loading import load_policy
 from jevcal.policy.model import Policy
 from jevcal.present.steps import DEFAULT_DATABASE
 from jevcal.store.names import named_run, names_files
-
-T = TypeVar("T")
-
 
 GivenCases: TypeAlias = "Cases | Source"
 GivenPolicy: TypeAlias = Policy | str | PathLike[str]
@@ -46,7 +42,9 @@ def load_cases(
     `skip_invalid` is set. `on_progress` is called with the bytes read and the bytes in all. The
     store is `db`, else `JEVCAL_DB`, else `jevcal.duckdb`.
     """
-    if not isinstance(source, str) or names_files([source], store_path(db)):
+    names: Any = source if isinstance(source, list | tuple) else [source]
+    are_words = names and all(isinstance(name, str) for name in names)
+    if not are_words or names_files(names, store_path(db)):
         cases = loading.load_cases(
             source, map=map, labels=labels, skip_invalid=skip_invalid, on_progress=on_progress
         )
@@ -54,10 +52,10 @@ def load_cases(
         from jevcal.store.store import Store
 
         with Store.open(store_path(db)) as store:
-            run = named_run(store, source)
+            runs = [named_run(store, name) for name in names]
             if map is not None or labels is not None:
-                raise InputError(f"{run.source} is stored, and map and labels are for files.")
-            cases = store.load(run.dataset, run.name, skip_invalid=skip_invalid)
+                raise InputError(f"{runs[0].source} is stored, and map and labels are for files.")
+            cases = store.load_several(runs, skip_invalid=skip_invalid)
     cases.assume_fair = bool(assume_fair)
     return cases
 
@@ -96,8 +94,3 @@ def opened_baseline(
     policy: GivenPolicy | None, cases: "GivenCases | None"
 ) -> tuple[Policy | None, Cases | None]:
     return None if policy is None else as_policy(policy), None if cases is None else as_cases(cases)
-
-
-def worded(kind: type[T], facts: Any, **changes: Any) -> T:
-    """The same facts as a `kind`: a subclass of theirs that can also put them in words."""
-    return kind(**{each.name: getattr(facts, each.name) for each in fields(facts)} | changes)

@@ -152,8 +152,8 @@ def replay(
         nothing = Replayed(plan, {}, {}, cached=likely.cached, warnings=likely.warnings)
         return ReplayResult(nothing, path, estimate=likely)
 
-    dataset = _dataset_of(whole) if name is None else name
     with Store.open(path, write=True) as store:
+        dataset = _dataset_of(whole, store) if name is None else name
         partial = subset_of(chosen) is not None
         store.check_run(dataset, run, files=chosen.files, named=name is not None, partial=partial)
         if job is None:
@@ -175,7 +175,7 @@ def replay(
             except InputError as loss:
                 raise EvidenceError(f"The run is stored as {saved.source}, but {loss}") from None
         with display.progress("Writing the cases"):
-            export_cases(answered, out, gate)
+            replayed.warnings.extend(export_cases(answered, out, gate, form="jsonl"))
     return ReplayResult(replayed, path, saved)
 
 
@@ -246,10 +246,15 @@ def _early_warnings(plan: ReplayPlan) -> list[str]:
     return [*plan.cases.warnings, *plan.policy.warnings, *plan.warnings, *unmasked]
 
 
-def _dataset_of(cases: Cases) -> str:
+def _dataset_of(cases: Cases, store: Store) -> str:
     """They are called `log.jsonl`, `a.jsonl and 2 more`, `log@run` or `builtin:… (log@run)`."""
     first = re.sub(r" and [\d,]+ more$|^builtin:\S+ \((.+)\)$", r"\1", cases.name)
-    return dataset_name([first], None) if cases.files else "cases"
+    if not cases.stored:
+        return dataset_name([first], None) if cases.files else "cases"
+    for run in store.runs():
+        if first in (run.dataset, run.source):
+            return run.dataset
+    raise InputError(f"A run belongs to one dataset. Name one for {cases.name} with --name.")
 
 
 def _answer_locally(plan: ReplayPlan, display: Display) -> Replayed:

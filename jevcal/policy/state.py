@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from jevcal.policy.model import Policy
 
 _MAX_LAYOUT_DEPTH = 20
-_TEXTS = ("command", "context", "state")
+_SENT = ("command", "context", "state", "facts")
 
 
 def check_layout(state: StateTable) -> None:
@@ -91,7 +91,8 @@ def parts_to_send(policy: "Policy", case: Mapping[str, Any]) -> Parts:
         own = case.get("state")
         return Parts(_as_sent(policy, state, is_json) if own is None else own, values, found)
     _check_option_names(policy, values)
-    hidden = _masked(case)
+    hidden = secrets.mask_case({field: case.get(field) for field in _SENT})
+    hidden["state"] = case.get("state")  # It is masked below, once it is parsed.
     # The live gate logs the state that it built. Replay must mask it as the gate did.
     with suppress(InputError):
         if case.get("state") == build_state(policy, {**case, "state": None}):
@@ -112,19 +113,6 @@ def _not_named_in_state(policy: "Policy", case: Mapping[str, Any]) -> dict[str, 
     if layout.get("command") != "$command":
         rest["$command"] = case.get("command")
     return rest | {"$facts": case["facts"]} if "facts" in case else rest
-
-
-def _masked(case: Mapping[str, Any]) -> dict[str, Any]:
-    """The state stays as it is, to be masked once it is parsed."""
-    hidden = secrets.mask_all({field: case.get(field) for field in (*_TEXTS, "facts")})
-    before, after = (
-        "\n".join(placeholders.texts_in([*map(each.get, _TEXTS)])) for each in (case, hidden)
-    )
-    # A span that is cut from "password: hunter2" shows no sign of being a secret by itself.
-    for key, part in hidden["context"].items() if isinstance(hidden["context"], dict) else ():
-        if isinstance(part, str) and len(part) > 3 and after.count(part) < before.count(part):
-            hidden["context"][key] = secrets.MASK
-    return {**hidden, "state": case.get("state")}
 
 
 def _check_option_names(policy: "Policy", values: Mapping[str, Any]) -> None:

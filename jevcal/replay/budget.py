@@ -64,6 +64,8 @@ class Budget:
         reserved = self._reserved.pop(call)
         if not maybe_billed:
             self._committed -= reserved
+        elif self.price is None:
+            self.cost_usd = None
 
     def charge(self, call: Call, reply: Reply) -> None:
         tokens, price = reply.usage.get("input_tokens"), self._price_of(reply.model)

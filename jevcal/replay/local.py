@@ -34,7 +34,8 @@ from jevcal.replay.result import Outcome, Replayed
 from jevcal.text import printable, quoted
 
 FOLDS = 5
-_INVERSE_PENALTY = 10.0
+# A weight on every case weakens the penalty, whose own setting scikit-learn 1.10 renamed.
+_CASE_WEIGHT = 10.0
 _MOST_CHARACTERS = 2_000  # Of each field. This bounds the time that one huge case can take.
 _MOST_FIELDS = 12
 _WORD = re.compile(r"\w{2,}")
@@ -221,8 +222,8 @@ def _predict(features: Any, target: Ints, held_out: Bools, width: int) -> Floats
         # Nothing to tell apart. Laplace's rule keeps a handful of cases from sounding certain.
         probabilities[:] = (seen + 1) / (seen.sum() + width)
         return probabilities
-    model = LogisticRegression(C=_INVERSE_PENALTY, solver="newton-cg", tol=1e-3, max_iter=500)
-    model.fit(features[learned], target[learned])
+    model = LogisticRegression(solver="newton-cg", tol=1e-3, max_iter=500)
+    model.fit(features[learned], target[learned], np.full(seen.sum(), _CASE_WEIGHT))
     probabilities[:, model.classes_] = model.predict_proba(features[held_out])
     return probabilities
 

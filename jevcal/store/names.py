@@ -32,10 +32,9 @@ def named_run(store: "Store", source: str) -> "StoredRun":
 
 def names_files(source: Sequence[str], db: Path) -> bool:
     """Whether SOURCE is to be read from files. The reader reports those that are missing."""
-    dataset, at, _ = source[0].partition("@")
-    if len(source) > 1 or _is_on_disk(source[0]) or _NOT_A_DATASET.search(dataset):
+    if any(_is_on_disk(each) or _NOT_A_DATASET.search(each.partition("@")[0]) for each in source):
         return True
-    return not (at or db.exists())
+    return not (db.exists() or any("@" in each for each in source))
 
 
 def dataset_name(source: Sequence[str], name: str | None) -> str:

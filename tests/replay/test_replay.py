@@ -150,6 +150,15 @@ def test_another_server_has_its_own_cache(replay, commands, monkeypatch):
         assert counts(replay()) == (2, 0)
 
 
+def test_several_datasets_need_a_name_for_their_run(cli, commands, server):
+    commands(2)
+    for name in ("nov", "dec"):
+        cli("import", "cases.jsonl", "--name", name)
+    both = ("replay", "nov@imported", "dec@imported", "-p", "command-gate", "--json")
+    assert (cli(*both).code, server.requests) == (2, [])
+    assert cli(*both, "--name", "both").json["source"] == "both@run-1"
+
+
 def test_a_cached_run_needs_no_key(replay, commands, monkeypatch, written):
     commands(2)
     replay()
