@@ -246,7 +246,7 @@ def _kinds(result: Mistakes) -> list[tuple[str, Found]]:
 def _repeated(found: Found) -> list[Pattern]:
     """One mistake is no pattern, unless it has a rule or there is nothing else."""
     repeated = [each for each in found.patterns if len(each.rows) > 1 or each.stop_rule]
-    return repeated or found.patterns[:1]
+    return sorted(repeated, key=lambda each: not each.stop_rule) or found.patterns[:1]
 
 
 def _facts(pattern: Pattern, policy: Policy, quoted: set[str]) -> Iterator[tuple[str, str]]:

@@ -132,7 +132,7 @@ def _temperature(sets: Sequence[TrainingSet], without: int | None) -> Correction
 
 def _events(training: TrainingSet, without: int | None) -> tuple[Floats, Floats, Floats]:
     """Probabilities, whether each came true, and weights: of P(yes), or else of every option."""
-    options = np.arange(training.noul, training.probabilities.shape[1])
+    options = np.arange(1 if training.noul else 0, training.probabilities.shape[1])
     return (
         training.probabilities[:, options].ravel().round(DECIMALS),
         (options == training.truth[:, None]).ravel().astype(float),

@@ -15,7 +15,7 @@ from jevcal.columns import Bools, count, count_distinct
 from jevcal.errors import EvidenceError, InputError
 from jevcal.measure.run import Run, apply_policy
 from jevcal.measure.sample import select_sample, split_positions
-from jevcal.measure.truth import Truth, truth_of
+from jevcal.measure.truth import Truth
 from jevcal.notes import Note
 from jevcal.policy.answers import Answers
 from jevcal.policy.evaluator import decide
@@ -135,8 +135,7 @@ def fit_corrections(
     policy = given or _policy_of_questions(run)
     recorded = {name: cases.validated(q) for name, q in policy.questions.items()}
     sample = select_sample(run)
-    gate = (run.labels, run.decisions) if given else None
-    truths = {name: truth_of(cases, each.question, gate) for name, each in recorded.items()}
+    truths = {name: run.truth(name) for name in recorded}
     # Cases that were labelled because of their answers would teach the fit that choice.
     fair = ~sample.chosen & ~run.failed
     usable = {
