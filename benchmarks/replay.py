@@ -1,9 +1,11 @@
 """Replay's throughput beside the bare SDK's, against one loopback server.
 
     python -m benchmarks.replay --cases 10000
+    python -m benchmarks.replay --cases 100000 --cached
 
 Each client is a process of its own. Replay also reads the file, looks for secrets, validates and
 caches every answer, and stores the run; the bare script only makes the same calls.
+With --cached, rows are of a real size, every answer is held, and `evaluate` is the yardstick.
 """
 
 import argparse
@@ -13,8 +15,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from benchmarks import processes
+from benchmarks.wordy import write_wordy_log
 from jevcal import load_policy
 from jevcal.policy.state import build_state
 from jevcal.replay.client import questions_of
@@ -71,12 +76,50 @@ def measure(arguments, folder, count, latency):
     return replied[-1] - replied[0] + latency, whole
 
 
+def write_cached(folder, count):
+    """A log, and a store whose cache holds the log's own answers."""
+    from jevcal import load_cases
+    from jevcal.replay.plan import plan_for
+    from jevcal.store.store import Store
+
+    write_wordy_log(folder / "wordy.jsonl", count)
+    cases, policy = load_cases(folder / "wordy.jsonl"), load_policy("command-gate")
+    server = processes.OFFLINE["TYPESAFE_BASE_URL"]
+    with Store.open(folder / "cached.duckdb", write=True) as store:
+        calls = plan_for(cases, policy).call_of.values()
+        for call, case in zip(calls, cases.records(), strict=True):
+            answers = [case["answers"][name] for name in policy.questions]
+            reply = {"answers": answers, "usage": {"input_tokens": 700}, "latency_ms": 100.0}
+            store.cache_replies(server, policy.model, {call.key: reply})
+
+
+def measure_cached(folder, count):
+    # A child's peak memory starts from its parent's, so this process stays small.
+    with ProcessPoolExecutor(1) as pool:
+        pool.submit(write_cached, folder, count).result()
+    source = ["wordy.jsonl", "-p", "command-gate"]
+    commands = {
+        "evaluate": [*processes.JEVCAL, "evaluate", *source],
+        "replay": [*processes.JEVCAL, "replay", *source, "--db", "cached.duckdb"],
+    }
+    costs = processes.measure(commands, folder, rounds=1)
+    print("| Command | Seconds | CPU seconds | Ratio | Peak MiB |\n|---|--:|--:|--:|--:|")
+    for name, cost in costs.items():
+        cpu = f"{cost.cpu_seconds:.1f} | {cost.cpu_seconds / costs['evaluate'].cpu_seconds:.1f}"
+        print(f"| `{name}` | {cost.seconds:.1f} | {cpu} | {cost.mebibytes:,.0f} |")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--cases", type=int, default=10_000)
     parser.add_argument("--concurrency", type=int, default=32)
     parser.add_argument("--latency", type=float, default=0.1, help="seconds")
+    parser.add_argument("--cached", action="store_true")
     args = parser.parse_args()
+    if args.cached:
+        with tempfile.TemporaryDirectory() as folder:
+            measure_cached(Path(folder), args.cases)
+        return
 
     replay = ["-m", "jevcal", "replay", "cases.jsonl", "-p", "command-gate", "--db", "bench.duckdb"]
     with tempfile.TemporaryDirectory() as folder:

@@ -85,7 +85,7 @@ def parts_to_send(policy: "Policy", case: Mapping[str, Any]) -> Parts:
     state, is_json = _state_and_form(policy, case)
     values = values_asked(policy, case)
     searched = [state, values, _not_named_in_state(policy, case)]
-    is_clean = secrets.mask_all(searched) == searched
+    is_clean = all(secrets.mask_all(part) == part for part in searched if part)
     found = 0 if is_clean else secrets.count([state, values])
     if is_clean or not policy.redact:
         own = case.get("state")
@@ -108,7 +108,7 @@ def _not_named_in_state(policy: "Policy", case: Mapping[str, Any]) -> dict[str, 
     layout, context = policy.state.layout, case.get("context")
     if case.get("state") is not None or not isinstance(layout, dict):
         layout = {}
-    parts = context.items() if isinstance(context, Mapping) else ()
+    parts = context.items() if isinstance(context, dict) else ()
     rest = {key: part for key, part in parts if layout.get(key) != f"$context.{key}"}
     if layout.get("command") != "$command":
         rest["$command"] = case.get("command")
@@ -173,16 +173,16 @@ def _laid_out(policy: "Policy", case: Mapping[str, Any]) -> Any:
         ("flagged_content", settings.recent_flagged),
     ):
         items = context.get(key) or []
-        items = list(items) if isinstance(items, list | tuple) else [items]
-        context[key] = items[-keep:] if keep else []
+        items = items if isinstance(items, (list, tuple)) else [items]
+        context[key] = list(items[-keep:]) if keep else []
     fields = {"command": case.get("command"), "context": context, "facts": case.get("facts") or {}}
 
     def fill(part: Any) -> Any:
+        if isinstance(part, str):
+            return placeholders.value_of(fields, part[1:]) if part.startswith("$") else part
         if isinstance(part, dict):
             return {key: fill(inner) for key, inner in part.items()}
-        if isinstance(part, list):
-            return [fill(inner) for inner in part]
-        return placeholders.value_of(fields, part[1:]) if _is_field(part) else part
+        return [fill(inner) for inner in part] if isinstance(part, list) else part
 
     if not isinstance(settings.layout, str):
         return fill(settings.layout)
