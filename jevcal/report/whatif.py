@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -154,7 +154,9 @@ def _packed_cases(found: Findings, policy: Policy, stops: Mapping[str, list[floa
     run, (sample, within), rows = found.now.run, found.counted, matrix_rows(found.now.run)
     at_stake, repeats = run.labels.dangers, np.zeros(len(run), bool)
     if found.measured:
-        at_stake = sample.among(FALSE_ALLOW_GROUPS, run, within) & ~sample.counting.gaps
+        # A danger that only `on_error` stops does not count, but a slider can change which do.
+        answered = replace(run.outcomes, unanswered=run.outcomes.unanswered & ~run.errors)
+        at_stake = sample.among(FALSE_ALLOW_GROUPS, answered, within) & ~sample.counting.gaps
         repeats = sample.counting.repeats
     bits = sample.among(CORRECT, run, within), at_stake, repeats, sample.counting.gaps & within
     first, kind = distinct_rows([rows.codes, *(each.astype(np.uint8) for each in bits)])
@@ -174,6 +176,7 @@ def _packed_cases(found: Findings, policy: Policy, stops: Mapping[str, list[floa
             "label": int(rows.codes[case]),
             "faults": faults,
             "counted": counted,
+            "danger": counts_as_miss,
             "missed": [counts_as_miss and miss for miss in misses],
             "unseen": unseen,
         }

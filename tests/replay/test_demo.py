@@ -3,6 +3,7 @@ import shlex
 import subprocess
 import sys
 import zipfile
+from html import unescape
 from pathlib import Path
 
 import pytest
@@ -47,11 +48,16 @@ def test_the_demo_runs_from_a_wheel_and_its_advice_works(tmp_path, cli, server):
         assert figures["questions"][name]["accuracy"] > 0.88  # Always "no" gets 0.75 and 0.82.
 
     advice = [shlex.split(line)[1:] for line in done.stdout.splitlines() if line[:9] == "  jevcal "]
-    assert len(advice) == 7
-    (folder / "demo.jsonl").rename("log.jsonl")
-    # Reports and the paid replay are left out for their time; other tests cover them.
+    assert len(advice) == 9
+    (folder / "month.jsonl").rename("log.jsonl")
+    tuned = cli("tune", "log.jsonl", "--json").json
+    assert (tuned["guarantee"], tuned["model"]) == ("gain", "simulated")
+    for text in (done.stdout, unescape((folder / "month.html").read_text())):
+        assert tuned["reason"] in text
+        assert "simulated" in text
+    # Reports, labelling and the paid replay are left out for their time; other tests cover them.
     for arguments in advice:
-        if arguments[0] != "report":
+        if not {"report", "label"} & {*arguments}:
             dry = ["--dry-run"] if arguments[0] == "replay" else []
             assert cli(*arguments, *dry).code == 0, arguments
 

@@ -176,6 +176,7 @@ def test_sliders_count_as_evaluate_does_on_tool_calls(open_report, public_data):
         "permite": [27, 4, 0],
         "pergunta": [0, 11, 0],
         "bloqueia": [0, 5, 19],
+        "(no label)": [0, 3, 0],
     }
     assert published["rates"]["missed"] == [0, 35]
 

@@ -110,33 +110,38 @@ class Engine {
     return rows;
   }
 
+  // The distinct commands, among those that can be misses, of which any row passes `test`.
+  groupsWhere(test) {
+    const { weight, grouping } = this;
+    this.dangers ??= Uint32Array.from(weight.keys()).filter((row) => this.spec.kinds[this.kind[row]].danger);
+    let [groups, counted] = [0, false];
+    for (const row of this.dangers) {
+      // 0: every case of the row is a group of its own. 1: a group starts. 2: it goes on.
+      if (grouping[row] < 2) counted = false;
+      if (counted || !test(row)) continue;
+      groups += grouping[row] === 0 ? weight[row] : 1;
+      counted = true;
+    }
+    return groups;
+  }
+
   // The counts that `evaluate` gives, and how many cases of each kind change their action.
-  tally(after, before) {
-    const { kinds, actions, labels } = this.spec;
-    const { weight, kind, grouping } = this;
+  tally({ actions: after, outcomes }, before) {
+    const { kinds, actions, labels, rules } = this.spec;
+    const { weight, kind } = this;
     const width = actions.length;
-    const isMiss = Uint8Array.from(kinds.flatMap(({ missed }) => missed));
     const cells = new Float64Array(kinds.length * width);
     const moves = new Float64Array(cells.length * width);
-    let missedGroups = 0;
-    let groupMissed = false;
     for (let row = 0; row < weight.length; row++) {
-      const action = after[row];
-      const cell = kind[row] * width + action;
+      const cell = kind[row] * width + after[row];
       cells[cell] += weight[row];
       moves[cell * width + before[row]] += weight[row];
-      // 0: every case of the row is a group of its own. 1: a group starts. 2: it goes on.
-      if (grouping[row] === 0) missedGroups += isMiss[cell] * weight[row];
-      else {
-        if (grouping[row] === 1) groupMissed = false;
-        if (isMiss[cell] && !groupMissed) {
-          groupMissed = true;
-          missedGroups += 1;
-        }
-      }
     }
 
-    const counts = { missed: missedGroups, needless: 0, denied: 0, unseen: 0, asked: 0, blocked: 0 };
+    const failed = this.spec.outcomes.map(([rule, action]) => rule === rules.length - 1 && actions[action].role !== "allow");
+    const missed = this.groupsWhere((row) => kinds[kind[row]].missed[after[row]]);
+    const dangers = this.groupsWhere((row) => !failed[outcomes?.[row]]);
+    const counts = { missed, dangers, needless: 0, denied: 0, unseen: 0, asked: 0, blocked: 0 };
     const matrix = labels.map(() => actions.map(() => 0));
     const flips = [];
     kinds.forEach((each, k) =>

@@ -118,7 +118,7 @@ class Sliders {
   }
 
   tally(gate, from) {
-    const tally = this.engine.tally(gate.actions, from.actions);
+    const tally = this.engine.tally(gate, from.actions);
     if (!this.traffic) return tally;
     const { actions } = this.traffic.decide(gate.values);
     const [asked, blocked] = ["ask", "block"].map((role) => this.traffic.withRole(role, actions, this.spec.actions));
@@ -148,7 +148,7 @@ class Sliders {
     this.showRates(tally);
     this.showCoverage(exact);
     if (this.isAt(this.origin)) this.showFlips(chosen, this.base, tally.flips, "What changes");
-    else this.showFlips(chosen, this.origin, this.engine.tally(chosen.actions, this.origin.actions).flips, "What your move changed");
+    else this.showFlips(chosen, this.origin, this.engine.tally(chosen, this.origin.actions).flips, "What your move changed");
     this.showPolicy(exact);
   }
 
@@ -157,7 +157,7 @@ class Sliders {
       const [count, change] = [tally[key], tally[key] - this.base.tally[key]];
       // No bound is shown: none holds for a gate that was picked by looking at these cases.
       const per100 = (cases) => perHundred(cases / total);
-      const shown = { share: `${whole(count)} of ${whole(total)}`, count: whole(count), per100: per100(count) };
+      const shown = { share: `${whole(count)} of ${whole(key === "missed" ? tally.dangers : total)}`, count: whole(count), per100: per100(count) };
       const [size, inAll] = form === "per100" ? [per100, ` (${whole(Math.abs(change))} in all)`] : [whole, ""];
       const against = change
         ? `${size(Math.abs(change))} ${change > 0 ? "more" : "fewer"} than ${this.base.phrase}${inAll}`
