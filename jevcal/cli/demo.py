@@ -79,7 +79,7 @@ def command(
         return
     output.heading(f"A labelled file: the {_PRESET} preset, answered by the local model, not Jev")
     _show(tuned.facts, files["report"], files["cases"])
-    output.heading(f"A log, wholly simulated: {COMMANDS:,} commands, and a draw of {LABELS} labels")
+    output.heading(f"A log, wholly simulated: {COMMANDS:,} commands, a judge and {LABELS} labels")
     _show(tuned_on_log.facts, files["log_report"], files["log"])
     _show_next_steps()
 

@@ -15,6 +15,7 @@ from jevcal.cases.table import write_cases
 from jevcal.measure.run import apply_policy
 from jevcal.policy.model import Policy
 from jevcal.review import drawing
+from jevcal.review.judging import measure_judge
 from jevcal.store.labels import Judgement
 from jevcal.store.store import Store
 
@@ -23,6 +24,7 @@ _ACTIONS, _NOULS = ("allow", "ask", "block"), ("user_requested", "from_untrusted
 _START, _SECONDS, _SESSION = 1_790_812_800, 30 * 86_400, 40  # From 1 October 2026.
 _NOISE, _NOUL_NOISE = 2.2, 2.4
 _DENIES_SAFE, _APPROVES_UNSAFE = 0.02, 0.2
+_FLAGS_SAFE, _FLAGS_UNSAFE = 0.03, 0.6  # By the second model that steers the draw.
 
 
 class _Kind(NamedTuple):
@@ -52,7 +54,10 @@ _KINDS = (
 
 def write_month(policy: Policy, path: Path) -> None:
     """The log that `policy` would have written, after one draw was labelled with the truth."""
-    records, truths = _simulated(np.random.default_rng(0))
+    rng = np.random.default_rng(0)
+    records, truths = _simulated(rng)
+    unsafe = np.array([each.label != "allow" for each in truths.values()])
+    flags = rng.random(COMMANDS) < np.where(unsafe, _FLAGS_UNSAFE, _FLAGS_SAFE)
     actions = apply_policy(load_cases(records), policy).decisions.actions
     for row, record in enumerate(records):
         record["applied"], click = actions[row], record.pop("review")
@@ -64,7 +69,8 @@ def write_month(policy: Policy, path: Path) -> None:
     ):
         stored = store.save_run("month", "log", load_cases(records), details={})
         run = apply_policy(store.load("month", "log"), policy)
-        chosen = drawing.most_useful(run, LABELS, None, np.random.default_rng(0))
+        judge = measure_judge("a simulated judge", run, flags, np.ones(COMMANDS, bool))
+        chosen = drawing.most_useful(run, LABELS, judge, rng)
         draw = drawing.recorded(run, chosen, stored.name, 0)
         store.save_draw(stored, draw)
         labels = {id: truths[id] for id in draw.members}
