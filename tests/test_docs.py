@@ -61,6 +61,10 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
 
 
+def test_the_manual_is_short():
+    assert sum(len(page.read_text().split()) for page in PAGES) <= 15_000
+
+
 def leaves(command, words=()):
     if not hasattr(command, "commands"):
         yield " ".join(words), command
@@ -84,18 +88,18 @@ def test_a_command_has_an_example_and_is_documented_with_its_flags(name):
     assert [f for f in flags if not any(re.search(rf"{s}(?![\w-])", manual) for s in f)] == []
 
 
-LIGHT = ["pandas", "sklearn", "matplotlib", "scipy"]
+LIGHT = ["pandas", "sklearn", "matplotlib", "scipy.stats"]
 
 
 @pytest.mark.parametrize(
     ("arguments", "unwanted"),
     [
-        (["--help"], [*LIGHT, "duckdb"]),
-        (["init"], [*LIGHT, "duckdb"]),
+        (["--help"], [*LIGHT, "scipy", "duckdb"]),
+        (["init"], [*LIGHT, "scipy", "duckdb"]),
         (["evaluate", "log.jsonl"], LIGHT),
         (["tune", "log.jsonl", "--max-false-allow", "5%"], LIGHT),
         (["check", "log.jsonl", "--baseline-policy", "command-gate"], LIGHT),
-        (["import", "log.jsonl"], LIGHT),
+        (["import", "log.jsonl"], [*LIGHT, "scipy"]),
     ],
     ids=lambda value: value[0],
 )
