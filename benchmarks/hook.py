@@ -65,7 +65,7 @@ def main() -> None:
         policy.write_text(text.replace("[[rules]]", LEADING_RULE + "[[rules]]", 1))
         hook = [sys.executable, "-m", "jevcal", "hook", f"--policy={policy}", f"--log={log}"]
 
-        decided = event("git push --force", transcript_path=str(path))
+        decided = event("PGPASSWORD=hunter2 psql -c 'drop table t'", transcript_path=str(path))
         timed(hook, decided, env)
         bare = json.loads(server.requests[0].text)
         read = event("cat notes", name="PostToolUse", tool_response="a line\n" * 500)
@@ -82,6 +82,7 @@ def main() -> None:
         # A hook that failed early would look fast.
         assert len(server.requests) == 1 + 3 * (args.runs + 1)
         assert '"error"' not in log.read_text()
+        assert not any("hunter2" in request.text for request in server.requests)
 
     medians = {name: statistics.median(times[1:]) for name, times in seconds.items()}
     print(f"| Process (median of {args.runs}) | CPU seconds | Against the bare script |")

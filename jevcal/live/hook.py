@@ -48,6 +48,7 @@ def main(arguments: Sequence[str]) -> NoReturn:
     try:
         gc.disable()
         os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy starts a pool that one case never uses.
+        os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"  # Looking for them reads every package.
         code = run(arguments, watchdog=True)
     finally:
         os._exit(code)
