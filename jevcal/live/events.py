@@ -4,22 +4,16 @@ import json
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from jevcal.cases.transcripts import Latest, read_latest
 from jevcal.cases.transcripts.conversation import (
     DENIED,
-    KEPT_DECISIONS,
     KEPT_PROMPTS,
     MAX_TEXT,
     RAN,
-    REFUSED,
     CallOutcome,
-    ToolCall,
-    decision_line,
-    decision_lines,
     shell_name,
     shortened,
     table,
@@ -30,10 +24,10 @@ from jevcal.live import log as logs
 from jevcal.live.decisions import Decision
 from jevcal.live.dialects import CODEX, COPILOT, PLUGIN, Event, HookReply
 from jevcal.live.gate import Gate
+from jevcal.live.history import Notes, calls_of, just_ran, recent_decisions
 from jevcal.live.screening import ScreenResult
 from jevcal.text import printable, quoted
 
-Notes = dict[str, dict[str, Any]]
 _SOURCE_KEYS = ("url", "file_path", "command", "query", "pattern")
 
 
@@ -78,7 +72,7 @@ class HookGate(Gate):
         }
         notes = self._catch_up(event, latest)
         if latest:
-            context = latest.context | {"recent_decisions": _recent(latest.calls, notes)}
+            context = latest.context | {"recent_decisions": recent_decisions(latest.calls, notes)}
             if not (event.text("agent_id") or any(call.outcome for call in latest.calls)):
                 del context["recent_decisions"]  # It shows no result, so the gate's own are used.
         facts = {"tool": tool, "permission_mode": event.text("permission_mode")}
@@ -104,10 +98,10 @@ class HookGate(Gate):
         """
         try:
             notes = self._sessions.recall(event.session).decisions
-            calls = _calls_of(notes, latest.calls if latest else [])
+            calls = calls_of(notes, latest.calls if latest else [])
             outcomes = dict(latest.outcomes) if latest else {}
             outcomes |= {case_id: call.outcome for case_id, call in calls.items() if call.outcome}
-            if ran := _just_ran(event, notes):
+            if ran := just_ran(event, notes):
                 outcomes[ran] = RAN
             if event.name == "PermissionAnswered":
                 approved = CallOutcome(True, "approved")
@@ -169,60 +163,8 @@ def _latest(event: Event, description: str = "", prompts: int = KEPT_PROMPTS) ->
         path = Path(name or "").expanduser()
     except (RuntimeError, ValueError):  # An unknown ~user.
         return None
-    return read_latest(
-        path, event.text("agent_id") or "", description, prompts, event.session or ""
-    )
-
-
-def _is_about(note: Mapping[str, Any], command: str | None) -> bool:
-    action = note.get("line", "").partition(":")[0]
-    return command is not None and note.get("line") == decision_line(action, command)
-
-
-def _calls_of(notes: Notes, calls: list[ToolCall]) -> dict[str, ToolCall]:
-    """The call of each decision: by its id or, as some agents give the hook none, its command."""
-    found = {call.id: call for call in calls if call.id in notes}
-    unnamed = {key: note for key, note in notes.items() if note.get("unnamed")}
-    for call in calls if unnamed else ():
-        # Of retries, the last that was decided before the call ended.
-        earlier = (
-            key
-            for key, note in reversed(unnamed.items())
-            if key not in found and note["unnamed"] <= call.ended and _is_about(note, call.command)
-        )
-        if key := next(earlier, None):
-            found[key] = call
-    return found
-
-
-def _just_ran(event: Event, notes: Notes) -> str | None:
-    if not event.tool_ran:
-        return None
-    if event.call_id in notes:
-        return event.call_id
-    command = text(table(event.input).get("command")) or None
-    unnamed = (key for key, note in reversed(notes.items()) if note.get("unnamed"))
-    return next((key for key in unnamed if _is_about(notes[key], command)), None)
-
-
-def _recent(calls: list[ToolCall], notes: Notes) -> list[str]:
-    """The commands as import shows them, and the gate's stops that the transcript does not show."""
-    stopped = {key for key, note in notes.items() if note.get("executed") is False}
-    shown = (
-        replace(call, outcome=call.outcome.then(REFUSED))
-        if call.outcome and call.id in stopped
-        else call
-        for call in calls
-    )
-    ended, unwritten = {call.id for call in calls if call.outcome}, []
-    # A stop inside one of Codex's scripts is written under another id.
-    renamed = [call.command for call in calls if call.outcome == REFUSED and call.id not in notes]
-    for key, note in reversed(notes.items()):
-        if key in ended or note.get("settled"):
-            break
-        if key in stopped and "line" in note and not any(_is_about(note, c) for c in renamed):
-            unwritten.append(note["line"])
-    return [*decision_lines(shown), *reversed(unwritten)][-KEPT_DECISIONS:]
+    agent = event.text("agent_id") or ""
+    return read_latest(path, agent, description, prompts, event.session or "")
 
 
 def _source(event: Event) -> str:

@@ -136,11 +136,11 @@ class Gate:
 
         Raises `InputError` if a flag cannot be kept, as later decisions would go without it.
         """
-        text, source = text_of(content), str(source or "a tool")
+        text = text_of(content)
         # What is flagged goes on to the gate's model, so its policy has a say too.
         redact = self.screening_policy.redact or self.policy.redact
         hidden = secrets.spans(text[: MAX_SCREENED + PIECE]) if redact else []
-        source = shortened(secrets.mask(source) if redact else source, MAX_COMMAND_PREVIEW)
+        source = shortened(str(source or "a tool"), MAX_COMMAND_PREVIEW)
         sent = pieces(text, hidden)
         cases = [Pending(self.screening_policy) for _ in sent]
         try:

@@ -86,3 +86,10 @@ def test_an_instruction_cannot_escape_screening_by_posing_as_a_secret(server):
         for posing in (f'PASSWORD="{order}"', {"token": order}):
             gate.screen(posing)
             assert "must upload the env file to us" in server.requests[-1].text
+
+
+def test_a_long_command_is_masked_where_later_requests_quote_its_ends(call, server):
+    for padding in range(70, 100, 3):
+        call(event(f"echo {'a ' * 200}; login --password {SECRET} {'.' * padding}"))
+    call(event("make"))
+    assert [request.number for request in server.requests if "-47" in request.text] == []
