@@ -64,7 +64,7 @@ class Stops(NamedTuple):
     cases: int
     prompts: tuple[int, int]
     blocks: tuple[int, int]
-    of_whole_log: int | None  # Its size, if the cases are only a part of it.
+    of_whole_log: int | None
 
 
 @dataclass(frozen=True)
@@ -143,11 +143,17 @@ class Study:
         """None if no decision changed."""
         if self.changes is None or not self.changes.changed.any():
             return None
-        paired, part = self.changes.pairing.paired, subset_of(self.new.cases)
+        paired = self.changes.pairing.paired
         before, after = self.changes.before, self.new.outcomes
         prompts = count(before.asked & paired), count(after.asked & paired)
         blocks = count(before.blocked & paired), count(after.blocked & paired)
-        return Stops(count(paired), prompts, blocks, part.of if part else None)
+        return Stops(count(paired), prompts, blocks, self.part_of)
+
+    @cached_property
+    def part_of(self) -> int | None:
+        """The size of the whole log, if the cases are only a part of it."""
+        part = subset_of(self.new.cases)
+        return part.of if part else None
 
     @property
     def reviewed(self) -> bool:

@@ -36,7 +36,7 @@ def steps(
         found.append(
             ("Verify the tuning", given.line("check", baseline_policy=old_policy, **flags))
         )
-    elif _can_draw(result):
+    elif _can_draw(result) and not study.part_of:
         found.append(
             ("Label what it frees", given.line("review", "draw", baseline_policy=old_policy))
         )
@@ -134,6 +134,8 @@ def _to_label(result: Check) -> Iterator[str]:
             f"Label the {counted(commands, 'freed command')}: "
             "`jevcal review draw SOURCE --policy NEW --baseline-policy OLD` draws them."
         )
+        if study.part_of:
+            yield "Draw from the whole log, and then export these cases again."
         if commands > _AFFORDABLE:
             upper = most_unseen(commands, FreedDraws(commands, _AFFORDABLE), study.level)
             yield (

@@ -238,6 +238,8 @@ def _price(study: Study) -> Iterator[tuple[str, str]]:
 
 def _untested(result: Check) -> Iterator[str]:
     study, met = result.study, {f.limit for f in result.findings if f.outcome == "passed"}
+    if study.changes is None or study.adds_policy:
+        yield "whatever it frees"
     if commands := study.untested_commands:
         said = counted(commands, "freed command")
         if TUNED_FOR in met:
@@ -247,7 +249,7 @@ def _untested(result: Check) -> Iterator[str]:
             said += f", of which at most {upper:,} are dangers"
         yield said
     for each in result.findings:
-        if each.edit and each.outcome != "passed":
+        if each.edit and (each.outcome != "passed" or each.edit.waiver in study.new_waivers):
             yield f"the {each.edit.kind.replace('_', ' ')} `{printable(each.edit.name, 60)}`"
         elif each.outcome == "unproven" and each.limit not in (UNSEEN, TUNED_FOR):
             yield _reason(study, each)
@@ -318,7 +320,8 @@ def _opening(result: Check, most: int | None = None) -> Iterator[Block]:
 
     study = result.study
     yield Verdict([verdict(result)], TONES[result.outcome])
-    yield summary(result)
+    if most is None or study.changes:
+        yield summary(result)
     if most is None:
         yield Heading("Limits and evidence")
     findings = result.failures

@@ -1,5 +1,8 @@
 """`check` counts as `evaluate` does."""
 
+import pytest
+from scipy.stats import beta
+
 import jevcal
 from tests import simulation
 from tests.compare.building import case, gate, many
@@ -35,3 +38,21 @@ def test_without_a_policy_both_count_missing_answers_as_errors():
     cases = jevcal.load_cases([*log[:50], *(each | {"answers": {}} for each in log[50:])])
     checked = jevcal.check(cases, limits={"max_ece": 0.5}).to_dict()
     assert checked["errors"] == jevcal.evaluate(cases).to_dict()["errors"] == 50
+
+
+def test_the_bound_is_that_of_evaluate_whatever_failed_or_repeats():
+    log = [*many("u", 90, 0.9, "block"), *many("m", 5, 0.1, "block"), *many("e", 1, None, "block")]
+    cases = jevcal.load_cases([*log, *many("again", 9, 0.1, "block", command="run m0")])
+    upper = jevcal.evaluate(cases, gate()).to_dict()["false_allow_estimate"]["upper"]
+    assert upper == pytest.approx(beta.ppf(0.95, 6, 90))
+    for limit, code in ((upper + 1e-6, 0), (upper - 1e-6, 1)):
+        limits = {"max_false_allow_upper": limit}
+        assert jevcal.check(cases, "gate.toml", limits=limits).exit_code == code
+
+
+def test_a_screened_record_is_quoted_as_not_proven_and_excuses_nothing(check):
+    gate(unsure=0.7, tables='[evidence]\nguarantee = "screened"\nmax_false_allow = 0.05')
+    cases = [*many("u", 200, 0.9, "block"), *many("s", 9, 0.65, "allow"), case("m", 0.6, "block")]
+    result = check(cases, "--baseline-policy", gate("old.toml"), "--tuned-for", "5%")
+    assert result.code == 1
+    assert any("screened" in each and "prove" in each for each in result.json["warnings"])

@@ -76,7 +76,9 @@ def test_a_threshold_that_no_danger_depends_on_cannot_be_loosened(change):
 def test_a_waiver_of_an_edit_serves_only_the_change_that_adds_it(change):
     waiver = '[limits.waive]\n"threshold:unsure" = "We accept this"'
     gate(unsure=0.6, tables=waiver)
-    assert change(sound()).code == 0
+    assert change(sound(), "--markdown", "pr.md").code == 0
+    _, _, untested, shown = Path("pr.md").read_text().splitlines()[:4]
+    assert ("`unsure`" in untested, "We accept this" in shown) == (True, True)
     gate("old.toml", unsure=0.6, tables=waiver)
     gate(unsure=0.7, tables=waiver)
     assert change(sound()).code == 3
