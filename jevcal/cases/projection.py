@@ -79,9 +79,8 @@ def projection(source: RecordSource, layout: Layout, keys: Collection[str]) -> s
         SELECT {tidy}, extra, problem FROM (
             SELECT {raw}, {extra} AS extra, {_WIDTH_PROBLEM} AS problem FROM (
                 SELECT *, {record.sampled_values()} AS sampled FROM (
-                    SELECT *, json_extract_string(json, {literals(record.pointers)}) AS texts,
-                        {record.unknown_keys()} AS unknown
-                    FROM ({records_sql(source)})))))"""
+                    SELECT *, {record.extractions()}, {record.unknown_keys()} AS unknown
+                    FROM (SELECT *, json_keys(json) AS keys FROM ({records_sql(source)}))))))"""
 
 
 def of_commands(source: RecordSource) -> str:
@@ -99,11 +98,11 @@ def of_commands(source: RecordSource) -> str:
 
 
 class _Record:
-    """SQL for the fields of `json`. It notes in `pointers` what must be extracted as `texts`."""
+    """SQL for the fields of `json`. It notes in `pointers` what must be extracted."""
 
     def __init__(self, layout: Layout, keys: Collection[str], tabular: bool) -> None:
-        self.layout, self.tabular = layout, tabular
-        self.pointers: list[str] = []
+        self.layout, self.keys, self.tabular = layout, keys, tabular
+        self.pointers: dict[str, list[str]] = {"usual": [], "rare": []}
         whole = {place[0] for theirs in layout.fields.values() for place in theirs if not place[1:]}
         self.used = sorted(whole | layout.consumed)
         self.sampled = [key for key in keys if key not in self.used]
@@ -125,8 +124,17 @@ class _Record:
         words = f"coalesce({listed}, string_split({text}, '|'))"
         return f"array_to_string([{each} FOR w IN {words}], '|')"
 
+    def extractions(self) -> str:
+        """Fields that the sample lacked are sought only in a record that has other keys."""
+        usual, rare = (
+            f"json_extract_string(json, {literals(each)})" if each else "NULL::VARCHAR[]"
+            for each in self.pointers.values()
+        )
+        return f"""{usual} AS usual,
+            CASE WHEN NOT list_has_all({literals(self.keys)}, keys) THEN {rare} END AS rare"""
+
     def unknown_keys(self) -> str:
-        return f"[k FOR k IN json_keys(json) IF k NOT IN ({', '.join(map(literal, self.used))})]"
+        return f"[k FOR k IN keys IF k NOT IN ({', '.join(map(literal, self.used))})]"
 
     def sampled_values(self) -> str:
         """The unknown fields that the sample showed, which one more parse gives at once."""
@@ -156,9 +164,10 @@ class _Record:
         return f"coalesce({', '.join(found)})" if found else "NULL::VARCHAR"
 
     def _extracted(self, place: Keys) -> str:
-        if pointer(place) not in self.pointers:
-            self.pointers.append(pointer(place))
-        return f"texts[{self.pointers.index(pointer(place)) + 1}]"
+        kind = "usual" if place[0] in self.keys else "rare"
+        if pointer(place) not in self.pointers[kind]:
+            self.pointers[kind].append(pointer(place))
+        return f"{kind}[{self.pointers[kind].index(pointer(place)) + 1}]"
 
     def _stepwise(self, ours: Keys) -> Iterator[str]:
         """The JSON at a map's paths, parsed anew at each step. A last resort, as it is slow."""
