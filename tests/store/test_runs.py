@@ -195,3 +195,5 @@ def test_several_datasets_are_read_end_to_end(cli, write_cases):
     assert cases.texts("id") == ["a", "nov/b", "dec/b", "c"]
     assert cases.rows_of(["c", "nov/b"]).tolist() == [3, 1]
     assert cases.take([3, 0]).texts("id") == ["c", "a"]
+    assert cli("export", "cases", "nov", "dec", "-o", "both.jsonl").code == 0
+    assert len(Path("both.jsonl").read_text().splitlines()) == 4
