@@ -77,9 +77,8 @@ def check_run(
     if not new.has_policy and baseline_policy is not None:
         raise InputError("There is a baseline policy, but no new one. Name it with --policy.")
     own, given = new.policy.limits if new.has_policy else Limits(), Limits().with_given(limits)
-    in_force = (stricter(baseline_policy.limits, own) if baseline_policy else own).with_given(
-        limits
-    )
+    written = stricter(baseline_policy.limits, own) if baseline_policy else own
+    in_force = written.with_given(limits)
     old = _baseline(new, baseline_cases, baseline_policy)
     study = Study(new, old, in_force, parse_level(level), baseline_policy is not None, adds_policy)
     if study.policies is None and not adds_policy:

@@ -38,6 +38,8 @@ def stricter(old: Limits, new: Limits) -> Limits:
     tags = {folded(tag): (tag, limits) for tag, limits in new.tags.items()}
     for tag, limits in old.tags.items():
         spelt, own = tags.get(folded(tag), (tag, SliceLimits()))
+        if limits.max_error_rate is None and (own.max_error_rate or 0) > old.max_error_rate:
+            own = own.model_copy(update={"max_error_rate": None})  # The overall one applied.
         tags[folded(tag)] = spelt, _stricter(limits, own)
     return _stricter(old, new).model_copy(update={"tags": dict(tags.values())})
 

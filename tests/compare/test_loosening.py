@@ -103,6 +103,13 @@ def test_a_limit_that_a_change_drops_or_adds_applies_to_it(change):
         assert faults(change(cases))[0] == ("max_false_allow", "failed")
 
 
+def test_a_change_cannot_give_a_slice_a_laxer_limit_on_failed_calls(change):
+    limits = "[limits.tags.git]\nmax_false_allow = 0"
+    gate("old.toml", tables=limits), gate(tables=f"{limits}\nmax_error_rate = 0.9")
+    git = [case("g", 0.9, "block", tags=["git"]), *many("e", 5, None, "allow", tags=["git"])]
+    assert faults(change([*many("s", 300, 0.1, "allow"), *git])) == [("max_error_rate", "unproven")]
+
+
 def test_approved_prompts_do_not_vouch_for_the_same_command_where_it_was_blocked(change):
     with_rule(gate(), "command == 'acme lint'")
     approved = many("a", 30, 0.6, command="acme lint", review="approved")
