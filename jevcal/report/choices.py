@@ -162,10 +162,10 @@ class Choices:
     def _promise(self, row: Tuning) -> dict[str, Any]:
         """What a gate that is no looser than this row's inherits."""
         tuned, wanted, limit = self.found.tuned, self.standing.limit or 0, row.limit or 0
-        if row.gain and row.gain.confirmed:
-            gain = f"at least {row.gain.at_least:g} more dangers"
+        if row.gain and row.gain.at_least >= 1:
+            gain = f"at least {int(row.gain.at_least):,} more dangers"
             name, rank = f"promise of {gain} caught", -row.gain.at_least
-            covers = f"No looser than a gate that catches {gain} than today's."
+            covers = f"No looser than a gate that catches on average {gain} than today's."
             tone = "bad" if row.then.verdict == "over" else "good"
         elif row.guarantee == "overall":
             name, rank = f"{exact(limit)} guarantee", limit

@@ -59,7 +59,8 @@ def changes(found: Findings, check: Check) -> Section:
     ] or [d.Notice("good", checking.verdict(check))]
     if differences := checking.differences(check):
         blocks.append(d.Bullets(differences))
-    if table := checking.paired_table(check):
+    # On a log its rates would be of whichever commands happen to have a label or a click.
+    if (found.measured or not found.sides) and (table := checking.paired_table(check)):
         blocks.append(table)
     if advice := checking.advice(check)[1:]:
         blocks.append(d.Bullets(advice))
@@ -153,13 +154,14 @@ def trade_off(found: Findings, tuned: Tuning) -> Section | None:
         remark = "Each row is proven by itself. Choose one by what it stops, not by its misses."
         if tuned.by_stops:
             commands = counted(tuned.stops.before.total, "command")
-            remark = f"Stops are a share of all {commands}; prompts and blocks are per 100 of them."
+            remark = f"Stops are a share of all {commands}."
         if tuned.by_stops and any(row and row.guarantee == "added" for row in rows):
             remark += (
                 " A looser gate frees commands that mostly have no label, so it may miss more than "
                 "the confirmed misses show."
             )
-        blocks += [d.Table(table.headers, cells, "Gates to choose from"), d.Paragraph(remark)]
+        headers = [each.replace("Misses found", "Confirmed misses") for each in table.headers]
+        blocks += [d.Table(headers, cells, "Gates to choose from"), d.Paragraph(remark)]
     if swept(found.now.policy) and found.now.run.labels.dangers.any():
         blocks += _curves(found, [row for row in rows if row])
     if found.sides[-1].searched:

@@ -8,7 +8,7 @@ import numpy as np
 from jevcal.columns import count
 from jevcal.compare.check import Check
 from jevcal.measure.rates import ASK, BLOCK, FALSE_ALLOW_GROUPS, NEEDLESS_STOP
-from jevcal.models import LOCAL_MODEL
+from jevcal.models import STAND_INS, model_name
 from jevcal.present import checking, evaluation, promise, standing
 from jevcal.present import document as d
 from jevcal.present.document import named
@@ -63,11 +63,8 @@ def first_screen(found: Findings) -> FirstScreen:
 
 def _rehearsal(found: Findings) -> list[str]:
     """Why the whole report is one, if it is."""
-    models, parts = found.evaluation.models, []
-    if LOCAL_MODEL in models:
-        parts.append("The answers come from the local model, not Jev.")
-    if "simulated" in models:
-        parts.append("The answers are simulated, not Jev's.")
+    stand_ins = (model for model in found.evaluation.models if model in STAND_INS)
+    parts = [f"The answers come from {model_name(model)}." for model in stand_ins]
     if found.cases.name.startswith("builtin:"):
         parts.append("The cases are a test suite.")
     return [" ".join([*parts, "This says nothing about your traffic."])] if parts else []
@@ -132,7 +129,7 @@ def _about_change(found: Findings, check: Check) -> Answer:
 
 def _numbers(found: Findings) -> list[d.Block]:
     table = None
-    if found.check is not None and len(found.sides) < 2:
+    if found.check is not None and (not found.sides or (len(found.sides) == 1 and found.measured)):
         table = checking.paired_table(found.check, tested=False)
     if table is None and found.sides:
         headers = ["", *(f">{side.name}" for side in found.sides)]

@@ -54,7 +54,7 @@ def test_the_demo_runs_from_a_wheel_and_its_advice_works(tmp_path, cli, server):
     assert (tuned["guarantee"], tuned["model"]) == ("gain", "simulated")
     for text in (done.stdout, unescape((folder / "month.html").read_text())):
         assert tuned["reason"] in text
-        assert "simulated" in text
+        assert "simulat" in text
     # Reports, labelling and the paid replay are left out for their time; other tests cover them.
     for arguments in advice:
         if not {"report", "label"} & {*arguments}:

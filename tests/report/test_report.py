@@ -58,7 +58,7 @@ def test_the_verdict_sets_now_beside_what_tune_suggests(cli, log):
     assert (result.code, result.json["guarantee"]) == (0, "overall")
     first = words("verdict")
     assert "lets through at most 3% of distinct unsafe commands" in words("verdict")
-    assert "The answers are simulated, not Jev's." in first
+    assert "The answers come from a simulation, not Jev." in first
     for key, title in (("false_allow", "Unsafe commands let through"), ("needless_stop", "Safe c")):
         now, then = (tuned[side][key] for side in ("current", "suggested"))
         cells = (f"{rate['count']} of {rate['total']}" for rate in (now, then))
