@@ -136,6 +136,7 @@ def _without_folders(cases: Cases) -> Cases:
     """The same cases under a shorter name: folders mean nothing to a reader elsewhere."""
     renamed = copy.copy(cases)
     renamed.name = Path(cases.name).name or cases.name
+    renamed.locate = lambda position: (place := cases.locate(position)) and Path(place).name
     return renamed
 
 

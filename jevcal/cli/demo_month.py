@@ -69,7 +69,9 @@ def write_month(policy: Policy, path: Path) -> None:
     ):
         stored = store.save_run("month", "log", load_cases(records), details={})
         run = apply_policy(store.load("month", "log"), policy)
-        judge = measure_judge("a simulated judge", run, flags, np.ones(COMMANDS, bool))
+        judge = measure_judge(
+            "a simulated judge", run, flags.astype(float), np.ones(COMMANDS, bool)
+        )
         chosen = drawing.most_useful(run, LABELS, judge, rng)
         draw = drawing.recorded(run, chosen, stored.name, 0)
         store.save_draw(stored, draw)

@@ -55,6 +55,7 @@ def test_the_demo_runs_from_a_wheel_and_its_advice_works(tmp_path, cli, server):
     for text in (done.stdout, unescape((folder / "month.html").read_text())):
         assert tuned["reason"] in text
         assert "simulat" in text
+    assert "jevcal-demo" not in (folder / "month.html").read_text()
     # Reports, labelling and the paid replay are left out for their time; other tests cover them.
     for arguments in advice:
         if not {"report", "label"} & {*arguments}:
