@@ -234,8 +234,10 @@ def _guesses(found: ValuesByPath) -> dict[str, str]:
             take(f"{ours}.probabilities", parent)
             for part, patterns in _ANSWER_PARTS.items():
                 take_likely(f"{ours}.{part}", patterns, below(above))
+    actions = [path for path, values in unused.items() if _words(values) & _ROLES]
+    take_likely("label", _LIKELY_NAMES["label"], actions)  # A prompt may have a `label` too.
     for ours, patterns in _LIKELY_NAMES.items():
-        if not (ours == "latency_ms" and "latency_s" in guesses):
+        if ours not in guesses and not (ours == "latency_ms" and "latency_s" in guesses):
             take_likely(ours, patterns, sorted(unused, key=lambda path: path.count(".")))
     for path, values in list(unused.items()):
         whole = all(isinstance(value, int) or value in ("0", "1") for value in values)

@@ -398,7 +398,7 @@ def test_rows_may_be_held_as_text(tmp_path):
 
 @pytest.mark.parametrize("size", [1, 2])
 def test_a_starter_map_takes_the_cases_for_rows_and_not_a_longer_list_in_one(size, tmp_path):
-    case = {"cmd": "ls", "checks": [{"pass": True}] * 9}
+    case = {"cmd": "ls", "label": "v1", "expected": "allow", "checks": [{"pass": True}] * 9}
     (tmp_path / "a.json").write_text(json.dumps({"run": {"tests": [case] * size}}))
-    with pytest.raises(InputError, match=r'rows = "run\.tests"'):
+    with pytest.raises(InputError, match=r'(?s)rows = "run\.tests".*label = "expected"'):
         load_cases("a.json")
