@@ -39,17 +39,18 @@ _RUNS_ARGUMENTS = re.compile(
     r"(?:.*/)?(?:eval|ssh|watch|su|(?:ba|z|da|k|fi)?sh|tmux|screen|parallel|alias|trap)|-\w?c"
 )
 _PRINTS = ("echo", "printf", "cat", "tee")
-_RUNS_INPUT = re.compile(r"\b(?:(?:ba|z|da|k|fi|s)?sh|source|eval|crontab)\b|[\s;&|]\.[ /]")
-_RUN_VARIABLE = re.compile(r"""(?:^|[;&|(\n]|\b(?:eval|sh -c|sudo)) *"?\$\{?(\w+)""")
+_RUNS_INPUT = re.compile(
+    r"(?<![\w.])(?:(?:ba|z|da|k|fi|s)?sh|source|eval|crontab|chmod)\b|[\s;&|]\. |> *\S{0,200}\.sh\b"
+)
+_VARIABLE = re.compile(r'"?\$\{?(\w+)')
 _ASSIGNED = re.compile(r"\w+(?==$)")
 # A backslash before a letter is far more often a line break than part of a password.
 _BARE = re.compile(r"""(?:(?!\$['"])[^\s;&|<>()`'"\\…]|\\[^a-zA-Z\d\s])+""")
 _BARE_IF_RUN = re.compile(r"""(?:[^\s;&|<>()`'"\\…$]|\\[!#*?])+""")
 # One setting, address or header that fills a quote or a line is data, whatever punctuation it has.
-_SETTING_NAME = re.compile(r"\s*(?:export |[\w-]+: +(?:\w+ )?)?\S*")
-_SETTING_VALUE = re.compile(
-    r"(?:(?![&;] ?[\w.-]+=|\\[nr])\S){1,200}+(?=[&;] ?[\w.-]+=|\\[nr]|\r?\n|$)"
-)
+_SETTING_NAME = re.compile(r"\s*(?:export |[\w-]+: +(?:\w+ )?|(?:\w+=\S* ){1,8})?\S*")
+_NEXT_SETTING = r"[&;] ?[\w.-]+=|\\[nr]| (?:dbname|host|port|user|sslmode)="
+_SETTING_VALUE = re.compile(rf"(?:(?!{_NEXT_SETTING})\S){{1,200}}+(?={_NEXT_SETTING}|\r?\n|$)")
 _MOST_SPACES = 5  # With more, a quote is a sentence, which a model may need to read.
 
 
@@ -95,7 +96,7 @@ class ShellText:
         self._expansions: dict[int, int] = {}  # From start to end. Substitutions are among them.
         self._quotes: dict[int, _Quote] = {}  # By where they open.
         self._runs_input = bool(_RUNS_INPUT.search(text))
-        self._run_variables = set(_RUN_VARIABLE.findall(text))
+        self._run_variables: set[str] = set()  # Those that stand for a program.
         self._unsure = False
         whole = _Quote("", 0, len(text), level=0, nesting=0, may_be_run=True)
         self._inside = [whole] * (len(text) + 1)
@@ -149,11 +150,10 @@ class ShellText:
         """Variables split a value, and whatever else the shell acts on ends it."""
         at = piece = start
         while at < end:
+            is_variable = at in self._expansions and not self.text.startswith(("$(", "`"), at)
             if self._acts_at[at] > level:
                 at += 1
-            elif (
-                at > start and at in self._expansions and not self.text.startswith(("$(", "`"), at)
-            ):
+            elif is_variable and at > start:
                 yield piece, at
                 at = piece = self._expansions[at]
             else:
@@ -209,6 +209,8 @@ class ShellText:
             elif not (command.is_wrapped and re.match(r"-|\d", word)):
                 self._named_files[start:end] = b"\1" * len(word)
                 command.has_program = True
+                if around.may_be_run and (variable := _VARIABLE.match(word)):
+                    self._run_variables.add(variable[1])
                 command.is_run = command.is_run or (word in _PRINTS and self._runs_input)
                 # Its patterns end in a bracket that closes nothing.
                 self._unsure = self._unsure or (word, around.opening) == ("case", "$(")
@@ -241,6 +243,8 @@ class ShellText:
             end = found.end() if found else around.end
         if kind == '\\"':
             self._read_escapes(start, end, around)
+        if is_run and self.text.startswith("$", end - 1):  # It joins what follows the quote.
+            self._acts(end - 1, end, around.level + 1)
         quote = around.inner(
             kind, start, end, may_be_run=is_run or self._unsure or end == around.end
         )

@@ -38,11 +38,13 @@ _QUOTE = r"""\\?['"]"""
 _ODD = r"""(?=[^\s/:.]{0,40}[a-zA-Z])(?=[^\s/:.]{0,40}[\d!@#%^*+])"""
 _MIXED = r"""(?=\S{0,40}[a-z])(?=\S{0,40}[A-Z])(?=\S{0,40}\d)(?![^\s/:.,={]{0,80}[/:.,={]\S)"""
 _LONG = r"(?=[\w-]{0,40}\d)(?=[\w-]{16})"
-_NO_CODE = r"(?![*&!]?[A-Za-z_][\w.]{0,80}[(\[{])"
+_LAST_WORD = r"(?=[a-z]{8,80}\r?(?:\n|$))"
+# A call or a look-up in source code, unlike a password with a bracket in it.
+_NO_CODE = r"""(?![*&!]?[A-Za-z_.]{1,80}(?:[(\[{][\\'"\n]|\([\w.]{0,80}(?:, |\)(?![\w!@#]))))"""
 _SET_TO = rf"(?:{_QUOTE})?(?: +(?::?=|=>) +|:(?![:/]) *)"
 # What stands between the name of a secret and its value.
 _AFTER_ANY_NAME = (
-    rf"=(?![=~]){_NO_CODE}|:[-=]{_ODD}|{_SET_TO}(?! )(?:(?={_QUOTE})|{_ODD}{_NO_CODE})"
+    rf"=(?![=~]){_NO_CODE}|:[-=]{_ODD}|{_SET_TO}(?! )(?:(?={_QUOTE})|{_ODD}{_NO_CODE}|{_LAST_WORD})"
     rf"""|["'](?:\] ?=| value=|,(?= ?["']{_ODD})) ?(?={_QUOTE})"""
     rf"| +(?:is |é )?(?!-)(?:{_MIXED}|{_LONG}){_NO_CODE}"
 )
@@ -51,7 +53,7 @@ _AFTER_PASSWORD = (
     rf"| +(?:is |é )?(?!-)(?:(?={_QUOTE})|{_ODD}{_NO_CODE})"
 )
 _ENDS_A_VALUE = r"""\w=(?:\w+ |"[\w ]+")$"""  # In `MODE=secret python3`, a program comes next.
-_A_FLAG = r"(?<![\w-])--?(?!no-|pwd)[\w.-]{0,60}$"
+_A_FLAG = r"(?<![\w-])--?+(?!no-|pwd)[\w.-]{0,60}$"
 _SAME_COMMAND = r"\b[^\n;&|]{0,300}?\s"
 _READS_A_SECRET = r"word-stdin|--with-token|sudo -S|passwd|secrets? (?:put|set|create)"
 # Clues, of which a text in lower case must hold one, and what comes before a secret. Where the
@@ -74,6 +76,8 @@ _PLACES = {
     # Settings and prose
     "_access_key session_token _authtoken": r"(?i)\bset +\S{0,80}?"
     r"(?:secret_access_key|session_token|_authToken) +",
+    "token secret key _pat": r"(?i)\b(?:setx?|setenv|config)(?: +-\S{1,20}){0,3} +\S{0,80}?"
+    rf"(?:token|secret|key|_pat) +(?![-$]){_ODD}",
     "identified securestring": rf"(?i)\b(?:identified by|convertto-securestring) +(?={_QUOTE})",
     "password": r"\blogin \S{1,80} password ",
     # Arguments
@@ -91,13 +95,14 @@ _PLACES = {
     "ldap generic-password": rf"\b(?:ldap\w{{1,10}}|add-generic-password){_SAME_COMMAND}-w +",
     "htpasswd": r"\bhtpasswd -\w{0,4}b\w{0,4} \S{1,200} \S{1,80} ",
     "vault authtoken": r"\b(?:vault (?:login|auth)|(?:add-)?authtoken) +(?!-)",
-    "secret": rf"\bsecret{_SAME_COMMAND}"
-    r"(?:--(?:body|value)[ =]|-b |--from-literal[ =]\S{1,80}?=)",
+    "secret": rf"\bsecret{_SAME_COMMAND}(?:--(?:body|value)[ =]|-b )"
+    r"|--from-literal[ =]\S{1,80}?=",
     "stdin with-token sudo passwd secret": r"\b(?:echo(?: -n)?|printf(?: '?%s'?)?) +"
     r"""(?=(?:'[^']{1,200}'|"[^"]{1,200}"|\S{1,200}) *\|"""
     rf"[^\n;&|]{{0,200}}?(?:{_READS_A_SECRET}))|(?:{_READS_A_SECRET})[^\n;&|<]{{0,200}}<<< *",
 }
 _CLUES_AND_PLACES = [(clues.split(), place) for clues, place in _PLACES.items()]
+_CLUES = sorted({"-b ", *_NAME_CLUES, *" ".join(_PLACES).split()})
 _COOKIES = rf"(?i)(?:cookie(?:{_QUOTE})?[: =] ?|\bcurl{_SAME_COMMAND}-b )(?:{_QUOTE})?(?=[\w.-]+=)"
 _COOKIE = r"""(?:; ?)?[\w.-]{1,80}=([^\s'"`;]+)"""
 _PRIVATE_KEY = (
@@ -122,10 +127,9 @@ _TOKEN = (
 # A text, or JSON text, that does not match this has nothing to mask. It suits RE2 as well.
 ANY_CLUE = "(?i)" + "|".join(
     [
-        *(clue for clues, _ in _CLUES_AND_PLACES for clue in clues if not re.match("-.$", clue)),
-        *_NAME_CLUES,
+        *(clue for clue in _CLUES if not re.fullmatch("-.", clue)),
         _PREFIXES,
-        r"-[pakstwu] |--user|-b |a[bks]ia|acca|eyJ|:AA|[\w+/\\=-]{24}|\\u(?:00[2-7]|2026)",
+        r"-[pakstwu] |--user|a[bks]ia|acca|eyJ|:AA|[\w+/\\=-]{24}|\\u(?:00[2-7]|2026)",
     ]
 )
 # Every token and random key lies within such a run of characters.
@@ -298,11 +302,13 @@ def spans(text: str, *, if_random: bool = True, prose: bool = False) -> list[Spa
 def _places(text: str) -> Iterator[tuple[int, int | None]]:
     """Where secrets start and, if their place says so, where they end at the latest."""
     lower = text.lower()
+    if not (present := {clue for clue in _CLUES if clue in lower}):
+        return
     for clues, pattern in _CLUES_AND_PLACES:
-        if any(map(lower.__contains__, clues)):
+        if not present.isdisjoint(clues):
             for found in re.finditer(pattern, text):
                 yield found.span(1) if found.lastindex else (found.end(), None)
-    if any(map(lower.__contains__, _NAME_CLUES)):
+    if not present.isdisjoint(_NAME_CLUES):
         for name in re.finditer(rf"""(?i){_NAME}(?=[\\"'=: ])""", text):
             if re.compile(_ENDS_A_VALUE).search(text, max(name.start() - 80, 0), name.end() + 1):
                 continue
@@ -313,7 +319,7 @@ def _places(text: str) -> Iterator[tuple[int, int | None]]:
                 after.append(" +(?![ -])")
             if value := re.compile("|".join(after)).match(text, name.end()):
                 yield value.end(), None
-    for header in re.finditer(_COOKIES, text) if "cookie" in lower or " -b " in text else ():
+    for header in re.finditer(_COOKIES, text) if present & {"cookie", "-b "} else ():
         at = header.end()
         while cookie := re.compile(_COOKIE).match(text, at):
             yield cookie.span(1)

@@ -208,11 +208,12 @@ def _judgements(
 
 def _column(header: str) -> str:
     """
-    >>> _column("Label Source"), _column("Truth.isSafe")
+    >>> _column("Label Source"), _column("Truth isSafe")
     ('label_source', 'truth.isSafe')
     """
-    name, dot, question = header.partition(".")
-    return re.sub(r"^label[ -]?source$", "label_source", folded(name)) + dot + question.strip()
+    if truth := re.fullmatch(r"(?i)\s*truth[._ ]\s*(.+?)\s*", header):
+        return f"truth.{truth[1]}"
+    return re.sub(r"^label[ -]?source$", "label_source", folded(header))
 
 
 def _labeller(word: str) -> str:
@@ -223,7 +224,8 @@ def _labeller(word: str) -> str:
 
 def _truth(name: str, text: str, session: ReviewSession) -> tuple[str, Any]:
     """Cases that nothing has answered yet may be labelled for any question."""
-    id = find_word(name, session.questions) if session.questions else name
+    spellings = (find_word(each, session.questions) for each in (name, re.sub("[ -]", "_", name)))
+    id = next(filter(None, spellings), None) if session.questions else name
     if id is None:
         raise InputError(f"{quoted(name)} is no question. {suggestion(name, session.questions)}")
     question = session.questions.get(id)

@@ -61,8 +61,9 @@ def test_the_quick_search_passes_over_nothing_that_would_be_masked(cli, write_ca
 
 
 def test_a_rule_that_reads_a_secret_is_pointed_out(cli, write_cases):
-    rule = '[[rules]]\nname = "r"\nwhen = "matches(command, \'TOKEN=a1.*\')"\nthen = "ask"\n\n[[rules]]'
-    Path("gate.toml").write_text(preset_text("command-gate").replace("[[rules]]", rule, 1))
+    rule = """[[rules]]\nname = "r"\nwhen = "matches(command, 'TOKEN=a1.*')"\nthen = "ask"\n"""
+    text = preset_text("command-gate").replace("[[rules]]", rule + "[[rules]]", 1)
+    Path("gate.toml").write_text(text)
     write_cases([{"command": "TOKEN=a1 make", "answers": ALLOWED}])
     result = cli(
         "export", "cases", "cases.jsonl", "--for-check", "-p", "gate.toml", "-o", "f.jsonl"

@@ -20,7 +20,7 @@ CLUES = [
 ]
 VALUES = [
     *("hunter2Xy", "a", "7", "a1@host", r"a\$b", r"a\;b", "$X", "${API_KEY:+set}", "${X:-a}"),
-    *("a$X-b", "$1", "$?", "it\\'s", "'a b'", "'a;b'", '"a&b"', '"a $X"', "$'a\\'b'", "''"),
+    *("a${X}b", "$1", "$?", "it\\'s", "'a b'", "'a;b'", '"a&b"', '"a $X"', "$'a\\'b'", "''"),
 ]
 PROGRAMS = ["curl", "mysql", "login", "echo", "sshpass", "Reboot9x", "./Run2me", "python3", "$X"]
 OPERATORS = [";", "; ", "&&", " || ", "|", " & ", "\n", " # it's token=\n"]

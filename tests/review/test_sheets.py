@@ -205,6 +205,7 @@ def test_truths_come_back_from_a_sheet_and_survive_other_runs(cli, write_cases):
     sheet["label"], sheet["truth.user_requested"] = "ask", ["Yes", "False", "perhaps"]
     sheet.to_csv("s.csv", index=False)
     assert "'perhaps' is no truth" in cli("review", "read", "log", "s.csv").err
+    sheet = sheet.rename(columns={"truth.user_requested": "Truth User Requested"})
     sheet.replace("perhaps", "").to_csv("s.csv", index=False)
     assert cli("review", "read", "log", "s.csv", "--json").json["truths"] == 2
 
