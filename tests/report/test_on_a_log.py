@@ -33,6 +33,7 @@ def test_every_row_costs_what_it_truly_does_on_all_traffic_in_table_and_tiles(op
     dangers = month.sample.unsafe & month.columns["label"].notna().to_numpy()
     denied = (month.columns["review"] == "denied").to_numpy() & month.columns["label"].isna()
     assert "only adds asks" in first_screen(page)
+    assert colour(page) == "warn"  # Its few confirmed dangers promise no number.
     assert not re.search("Safe (commands )?stopped", page.inner_text("main"))
 
     buttons, stops = page.locator("#limits button.row").all(), set()
@@ -60,7 +61,9 @@ def test_every_row_costs_what_it_truly_does_on_all_traffic_in_table_and_tiles(op
 
 
 @pytest.mark.slow
-def test_on_a_log_a_gain_is_lost_by_loosening_and_new_stops_ask(open_report, month):
+def test_on_a_log_a_gain_is_lost_by_loosening_and_new_stops_ask(open_report):
+    # A smaller month holds too few misses for any gain to be promised.
+    month = months.month(1, 3 * ROWS).reviewed(not_now=0.05).after_draw(400, 1)[0]
     page = open_report(month.cases())
     suggested = jevcal.tune(month.cases(), months.GATE)
     assert (chosen(page).text, colour(page)) == (suggested.policy.text, "good")
@@ -120,7 +123,7 @@ def test_three_months_show_what_the_gate_did_in_each_and_what_changed():
     assert "**2026-12-01:** The policy changed: `requested` 0.8 → 0.95." in text
 
 
-def test_each_draw_shows_the_ceiling_as_it_stood_then(month):
+def test_each_draw_shows_the_ceiling_as_it_stood_then():
     first = months.month(1, ROWS // 2).reviewed().after_draw(400, 1)[0]
     later = months.month(2, ROWS // 2).reviewed()
     later = later.having(id="later-" + later.columns["id"], command=later.columns["command"] + ROWS)
