@@ -47,6 +47,7 @@ class ReplayResult:
     replayed: Replayed
     db: Path
     saved: StoredRun | None = None
+    out: Path | None = None
     estimate: CostEstimate | None = None  # Of a dry run.
 
     @property
@@ -77,7 +78,7 @@ class ReplayResult:
     def blocks(self) -> list[document.Block]:
         if self.estimate:
             return words.estimate_blocks(self.estimate, words.case_counts(self.replayed.plan))
-        return words.replayed_blocks(self.replayed, self.saved)
+        return words.replayed_blocks(self.replayed, self.saved, self.out)
 
     def to_dict(self) -> dict[str, Any]:
         """The same as `jevcal replay --json`."""
@@ -176,7 +177,7 @@ def replay(
                 raise EvidenceError(f"The run is stored as {saved.source}, but {loss}") from None
         with display.progress("Writing the cases"):
             replayed.warnings.extend(export_cases(answered, out, gate, form="jsonl"))
-    return ReplayResult(replayed, path, saved)
+    return ReplayResult(replayed, path, saved, out)
 
 
 def checked_settings(

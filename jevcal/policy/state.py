@@ -92,15 +92,21 @@ def parts_to_send(policy: "Policy", case: Mapping[str, Any]) -> Parts:
         return Parts(_as_sent(policy, state, is_json) if own is None else own, values, found)
     _check_option_names(policy, values)
     hidden = secrets.mask_case({field: case.get(field) for field in _SENT})
-    hidden["state"] = case.get("state")  # It is masked below, once it is parsed.
-    # The live gate logs the state that it built. Replay must mask it as the gate did.
-    with suppress(InputError):
-        if case.get("state") == build_state(policy, {**case, "state": None}):
-            hidden["state"] = None
+    hidden["state"] = foreign_state(policy, case)  # It is masked below, once it is parsed.
     rebuilt, is_json = _state_and_form(policy, hidden)
     masked = secrets.mask_all(rebuilt)
     sent = build_state(policy, case) if masked == state else _as_sent(policy, masked, is_json)
     return Parts(sent, values_asked(policy, hidden), found)
+
+
+def foreign_state(policy: "Policy", case: Mapping[str, Any]) -> Any:
+    """A case's state, unless the policy builds that very one, as it did for the live log."""
+    with suppress(InputError):
+        if case.get("state") is None or case["state"] == build_state(
+            policy, {**case, "state": None}
+        ):
+            return None
+    return case["state"]
 
 
 def _not_named_in_state(policy: "Policy", case: Mapping[str, Any]) -> dict[str, Any]:

@@ -63,7 +63,7 @@ def unmasked(secrets: int, policy: Policy) -> list[str]:
     return [f"Masking is off, and the requests hold {counted(secrets, 'likely secret')}."]
 
 
-def replayed_blocks(replayed: Replayed, saved: StoredRun | None) -> list[Block]:
+def replayed_blocks(replayed: Replayed, saved: StoredRun | None, out: Path | None) -> list[Block]:
     plan = replayed.plan
     lines = [_answered(replayed.answered, len(plan.ids) - plan.skipped, replayed.models)]
     spent = [] if replayed.details["backend"] == "local" else _spent(replayed)
@@ -77,7 +77,7 @@ def replayed_blocks(replayed: Replayed, saved: StoredRun | None) -> list[Block]:
         below += _failures(errors, f"will count as {plan.policy.on_error}")
         below += titled("By label", Table(["Label", ">Failed", ">Of"], by_label))
     if saved is not None:
-        lines.append(f"Stored as {saved.source}.")
+        lines.append(f"Stored as {saved.source}{f', and written to {out}' if out else ''}.")
         if saved.subset:
             lines.append(
                 f"{_SUBSETS[saved.subset.kind]}: {saved.cases:,} of the log's {saved.subset.of:,}. "

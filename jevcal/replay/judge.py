@@ -19,7 +19,7 @@ from jevcal.policy.answers import problem_with
 from jevcal.policy.model import ROLES, Policy
 from jevcal.policy.questions import Question, as_text
 from jevcal.policy.schema import Backend
-from jevcal.policy.state import parts_to_send
+from jevcal.policy.state import foreign_state, parts_to_send
 from jevcal.replay.budget import Budget
 from jevcal.replay.cache import Call, Kept
 from jevcal.replay.calls import Calls, Job
@@ -147,7 +147,8 @@ def _blinded(policy: Policy, case: dict[str, Any], hidden: set[str]) -> tuple[An
         return [without(inner) for inner in value] if isinstance(value, list) else value
 
     if isinstance(context := case.get("context"), dict):
-        case = case | {"context": context | dict.fromkeys(context.keys() & hidden, ())}
+        blanked = context | dict.fromkeys(context.keys() & hidden, ())
+        case = case | {"context": blanked, "state": foreign_state(policy, case)}
     state, values, found = parts_to_send(policy, case)
     if isinstance(state, str) and state.startswith(("{", "[")):
         with suppress(ValueError, RecursionError):

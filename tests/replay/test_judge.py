@@ -106,6 +106,17 @@ def test_the_judge_is_sent_no_more_than_the_gate(judge, server, write_cases, gat
     assert not re.findall("Ana|db7|Old", server.requests[0].text)
 
 
+def test_a_logged_state_that_is_a_text_loses_the_gates_decisions(judge, server, write_cases, gate):
+    gate(
+        "[thresholds]",
+        '[state]\nlayout = "$context.cmd after $context.recent_decisions"\n[thresholds]',
+    )
+    context = {"cmd": "make", "recent_decisions": ["block: make"]}
+    write_cases([{"context": context, "state": 'make after ["block: make"]'}])
+    judge("--policy", "gate.toml")
+    assert server.requests[0].state == "make after []"
+
+
 @pytest.mark.parametrize("backend", ["anthropic", "gemini", "openai-decisions"])
 def test_any_back_end_can_judge(judge, commands, written, backend):
     commands(1)
