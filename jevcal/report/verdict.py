@@ -86,7 +86,10 @@ def _about_gate(found: Findings, tuned: Tuning) -> Answer:
                     " ".join(promise.price(tuned)),
                 )
             )
-        advice.append(("The suggestion's guarantee", promise.reason(tuned)))
+        said = promise.reason(tuned)
+        if tuned.gain and tuned.gain.confirmed < (fewer := tuned.today.misses - tuned.then.misses):
+            said += f" Of the {fewer:,} in the table, that counts one from each session."
+        advice.append(("The suggestion's guarantee", said))
     if tuned.by_stops and not tuned.sample.drawn:
         command = found.given.line("review", "draw", budget=USUAL_BUDGET)
         advice.append(("To learn what it misses", f"Run `{command}`, and label the draw."))
