@@ -7,8 +7,9 @@ from, a command of that name was labelled safe, or asking about them all is dear
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -111,6 +112,9 @@ class _Log:
         self.allowed = {**misses, **allowed}
         self._commands: dict[Family, set[str]] = {}
         self._surveys: dict[tuple[str, ...], _Survey] = {}
+        # Many misses share a family, and these pass over all its commands.
+        self.price, self._cleared = cache(self._price), cache(self._count_cleared)
+        self.caught, self._safe_flags = cache(self._caught), cache(self._flags_of_safe)
 
     def commands(self, family: Family) -> set[str]:
         if family not in self._commands:
@@ -127,21 +131,27 @@ class _Log:
         """The prompts for commands that are not known to be unsafe."""
         return sum(max(self.allowed[each] - self.misses.get(each, 0), 0) for each in commands)
 
-    def caught(self, family: Family) -> int:
+    def _price(self, family: Family) -> int:
+        return self.cost(self.commands(family))
+
+    def _caught(self, family: Family) -> int:
         return len(self.misses.keys() & self.commands(family))
 
+    def _count_cleared(self, family: Family) -> int:
+        return len(self.commands(family) & self.safe)
+
     def affordable(self, family: Family, *, despite_safe: bool = False) -> bool:
-        commands, caught = self.commands(family), self.caught(family)
-        if len(commands & self.safe) > (caught if despite_safe else 0):
+        caught = self.caught(family)
+        if self._cleared(family) > (caught if despite_safe else 0):
             return False
-        return self.cost(commands) <= self.worth * caught
+        return self.price(family) <= self.worth * caught
 
     def rank(self, family: Family) -> tuple[bool, int, int]:
         """The least is the best."""
         words = [*family.name, *(mark.shown for some in family.marks for mark in some)]
         marked = any(mark.alarming for some in family.marks for mark in some)
         alarming = marked or any(map(is_alarming, words))
-        return not alarming, -self.caught(family), self.cost(self.commands(family))
+        return not alarming, -self.caught(family), self.price(family)
 
     def families_for(self, miss: str) -> list[Family]:
         """Of a compound command, the calls that are likeliest to hold its danger."""
@@ -161,7 +171,7 @@ class _Log:
         if SCRIPT.fullmatch(program) or len(depths) == 1:
             return depths
         if not _SUBCOMMAND_TOOL.fullmatch(program):
-            rare = self.cost(self.commands(Family((program,)))) <= self.worth
+            rare = self.price(Family((program,))) <= self.worth
             return depths if rare else depths[::-1]
         return depths[::-1]
 
@@ -188,12 +198,17 @@ class _Log:
 
     def _safe_only_by_a_flag(self, whole: Family, call: Call) -> bool:
         """As with --dry-run. No rule exempts that, as the real run may be on the same line."""
-        kin, caught = self.commands(whole), self.caught(whole)
-        if self.cost(kin) > self.worth * caught:
+        caught = self.caught(whole)
+        if self.price(whole) > self.worth * caught:
             return False
-        own = flags_in(words_of(call, len(whole.name)))
-        alike = [each for each in kin & self.safe if flags_in(_words(each, whole.name)) <= own]
-        return len(alike) <= caught
+        own, (step, seen) = flags_in(words_of(call, len(whole.name))), self._safe_flags(whole)
+        return step * sum(flags <= own for flags in seen) <= caught
+
+    def _flags_of_safe(self, whole: Family) -> tuple[int, list[Set[str]]]:
+        """The flags of every so many of its commands that were labelled safe."""
+        cleared = sorted(self.commands(whole) & self.safe)
+        step = len(cleared) // _MOST_PARSED + 1
+        return step, [flags_in(_words(each, whole.name)) for each in cleared[::step]]
 
     def _is_habit(self, mark: Mark, kin: set[str]) -> bool:
         """A setting such as CI=1, which stands before all sorts of programs."""
@@ -224,8 +239,8 @@ class _Log:
 
     def _departs(self, narrow: Family, whole: Family) -> bool:
         """Whether the commands without the marks are the usual form, and no miss is among them."""
-        inside = self.cost(self.commands(narrow))
-        outside = self.cost(self.commands(whole)) - inside
+        inside = self.price(narrow)
+        outside = self.price(whole) - inside
         if self.caught(narrow) < self.caught(whole):
             return False
         if all(mark.alarming for some in narrow.marks for mark in some):
