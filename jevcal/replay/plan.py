@@ -158,6 +158,7 @@ def _context_warnings(
                 "No case has context.user_prompts, so the model cannot tell what was requested. "
                 "Its answers may differ from those that a live gate gets."
             )
-    unsent = sorted(key for key in given if f"context.{key}" not in layout)
+    # The readers of transcripts add `cwd`, which no user need have meant to send.
+    unsent = sorted(key for key in given - {"cwd"} if f"context.{key}" not in layout)
     if unsent and "context" not in layout:
         yield f"The policy's [state.layout] does not send this context: {listed(unsent)}."
