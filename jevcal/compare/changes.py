@@ -125,7 +125,7 @@ class Changes:
             sets = side.labels.words.map(lambda words: frozenset(roles.get(w, w) for w in words))
             return sets.array(lambda meaning: codes.setdefault(meaning, len(codes)), np.int32)
 
-        before = np.append(meanings(self.old), -1)[self.pairing.baseline_row]
+        before = np.concatenate([meanings(self.old), [-1]])[self.pairing.baseline_row]
         differs: Bools = before != meanings(self.new)
         return self.pairing.paired & differs
 
@@ -209,7 +209,7 @@ class Changes:
             for word, role in self.old.policy.actions.items()
         ]
         table.append([False] * len(actions))
-        taken = np.append(self.old.decisions.action, -1)[self.pairing.baseline_row]
+        taken = np.concatenate([self.old.decisions.action, [-1]])[self.pairing.baseline_row]
         equivalents: Bools = np.array(table, bool)[taken]
         return equivalents
 

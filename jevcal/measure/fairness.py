@@ -212,7 +212,7 @@ def was_tuned_on(run: Run) -> bool:
     """Whether these labels shaped the policy, and so cannot test it."""
     cases = run.cases
     if not (prints := evidence.label_prints(run.policy)):
-        return evidence.unprinted_cases(run.policy) == len(run)
+        return bool(evidence.unprinted_cases(run.policy) == len(run))
     found = cases.connection.execute(
         f"SELECT id FROM ({cases.sql}) WHERE coalesce(label, review) IS NOT NULL "
         f"AND {_PRINT} IN (SELECT unnest({literal(json.dumps(prints))}::JSON::VARCHAR[]))"

@@ -1,8 +1,8 @@
 """Each question's answers against their truth: accuracy, calibration and separation."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -293,21 +293,22 @@ def _probability_figures(
 ) -> dict[str, Any]:
     question, of_all = answers.question, answers.distinct.probabilities
 
-    def curve(values: Floats, happened: Bools, in_log: Callable[[], Floats]) -> Curve:
-        """`in_log` gives the same probability for every distinct answer."""
+    def curve(values: Floats, happened: Bools, in_log: Floats) -> Curve:
+        """`in_log` is the same probability for every distinct answer."""
         if not drawn:
             return Curve(tally(values, happened, weights, copies), bins, level)
         # Scaled to the number of labels, so that counts keep their meaning.
         scaled = weights * len(weights) / weights.sum()
-        others = in_log()[drawn.population]
+        others = in_log[drawn.population]
         labels = calibration.Weighted(values, happened, weights, others, drawn.floor)
         return Curve(tally(values, happened, scaled, scaled**2), bins, level, labels)
 
     chosen = probabilities[np.arange(len(choice)), choice]
-    top_label = curve(chosen, choice == truth, lambda: answers.distinct_number("probability"))
+    in_log = answers.distinct_number("probability") if drawn else chosen
+    top_label = curve(chosen, choice == truth, in_log)
     figures = {"top_label": top_label, "log_loss": scores.log_loss(probabilities, truth, weights)}
     if question.type == "noul":
-        yes = curve(probabilities[:, 1], truth == 1, lambda: of_all[:, 1])
+        yes = curve(probabilities[:, 1], truth == 1, of_all[:, 1])
         return figures | {"curve": yes, "brier": calibration.brier(yes.seen)}
     if question.type == "score":
         figures["rps"] = scores.ranked_probability_score(probabilities, truth, weights)
@@ -315,7 +316,7 @@ def _probability_figures(
         "curve": top_label,
         "brier": scores.multiclass_brier(probabilities, truth, weights),
         "options": {
-            name: curve(probabilities[:, index], truth == index, partial(of_all.take, index, 1))
+            name: curve(probabilities[:, index], truth == index, of_all[:, index])
             for index, name in enumerate(question.common_options)
         },
     }

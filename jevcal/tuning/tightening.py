@@ -40,7 +40,8 @@ class Tightening:
         self.risk = np.zeros(len(run))  # For each case.
         self.risk[numbers] = risk_of(run, risk)[numbers] if risk else self._by_tails()[kind]
         commands = first_of_each(run.groups[numbers])
-        self._risk = np.bincount(kind[commands], self.risk[numbers[commands]], len(self._region))
+        risks = np.bincount(kind[commands], self.risk[numbers[commands]], len(self._region))
+        self._risk = risks.astype(float)
         self._reached: dict[float, Positions] = {}
         self._steps: list[int] = []
 
