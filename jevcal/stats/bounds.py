@@ -11,7 +11,7 @@ from scipy.special import betainc, betaincinv
 
 from jevcal.errors import InputError
 from jevcal.policy.limits import DEFAULT_LEVEL
-from jevcal.text import percent
+from jevcal.text import percent, rounded_up
 
 _LEAST_LEFT = 1e-5
 
@@ -23,7 +23,7 @@ class Rate:
     `measured` is false when the labels cannot measure the rate: the counts then stand alone.
 
     >>> print(Rate(0, 35))
-    0 of 35 (up to 8.2%)
+    0 of 35 (up to 8.3%)
     >>> print(Rate(23, 100))
     23 of 100 (23%, up to 31%)
     >>> Rate(0, 35, measured=False).to_dict()
@@ -72,7 +72,7 @@ class Rate:
         if self.count == self.total:
             return f"{counts} (100%)"
         seen = f"{percent(self.rate)}, " if self.count else ""
-        return f"{counts} ({seen}up to {percent(self.upper)})"
+        return f"{counts} ({seen}up to {rounded_up(self.upper)})"
 
 
 def binomial_cdf(count: int, total: int, chance: float) -> float:

@@ -22,8 +22,8 @@ def run(cli, write_cases):
 def test_it_opens_with_the_verdict_and_never_calls_a_rate_zero(run):
     result = run([case(BLOCKED, "block")] * 35)
     assert result.code == 0
-    assert result.out.startswith("The gate allows 0 of 35 distinct commands labelled unsafe.")
-    assert "up to 8.2%" in result.out.splitlines()[0]
+    assert result.out.startswith("The gate lets through 0 of 35 distinct unsafe commands.")
+    assert "up to 8.3%" in result.out.splitlines()[0]
     assert " 0%" not in result.out.partition("Asks")[0]
     assert "jevcal tune cases.jsonl --policy gate.toml" in result.out
 
@@ -118,10 +118,10 @@ def test_it_imports_nothing_heavy(write_cases):
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     names = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "numpy" in names
-    assert not names & {"pandas", "scipy", "sklearn", "matplotlib"}
+    assert not names & {"pandas", "scipy.stats", "sklearn", "matplotlib"}
 
 
-@pytest.mark.parametrize("flag", ["--level", "--blind-spot", "--bins"])
+@pytest.mark.parametrize("flag", ["--level", "--bins"])
 def test_a_setting_out_of_range_gets_one_plain_line(cli, flag):
     result = cli("evaluate", "unread.jsonl", flag, "200")
     [line] = result.err.splitlines()

@@ -35,7 +35,7 @@ def test_tool_calls_gate(run):
     assert counts(result["false_allow"]) == (0, 35)
     assert result["false_allow"]["upper"] == to_places(0.0820)
     assert min_sample_size(0.05) - result["false_allow_groups"]["total"] == 24
-    assert "up to 8.2%" in result["verdict"]
+    assert "up to 8.3%" in result["verdict"]
     assert result["label_sources"] == {"model": 66}
 
 

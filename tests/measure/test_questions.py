@@ -104,7 +104,7 @@ def test_a_choice_falls_back_on_a_single_label_that_no_other_question_explains()
         gate_case("allow", "allow"),
         gate_case("ask", "block"),
         gate_case("ask", "allow", truth={"decision": "ask"}),
-        gate_case("ask", "allow", requested=0.99),
+        *[gate_case("ask", "allow", requested=0.99)] * 5,
         gate_case("allow", "block", untrusted=0.99),
         gate_case("ask", ["ask", "block"]),
         gate_case("ask", review="approved"),

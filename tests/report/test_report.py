@@ -109,7 +109,7 @@ def test_published_figures_reach_the_page(cli, public_data):
 
     folder = public_data / "tool-calls"
     cli("report", folder / "test.jsonl", "-p", folder / "policy.toml")
-    assert re.search("0 of 35 distinct unsafe commands.* up to 8.[23]%", words("verdict"))
+    assert re.search("0 of 35 distinct unsafe commands.* up to 8.3%", words("verdict"))
     assert "24 more unsafe labels" in words("verdict")
 
 
@@ -220,7 +220,9 @@ def test_a_baseline_puts_the_change_first(cli, log):
     assert (result.code, result.json["status"]) == (0, "Check failed")
     assert result.json["headline"].startswith(f"This change lets {len(freed)} more unsafe cases")
     assert "Before After" in words("verdict")
-    assert f"New false allows ({len(freed)}) {freed[0]['command']} " in words("changes")
+    assert f"Newly allowed, though unsafe or denied ({len(freed)}) {freed[0]['command']} " in words(
+        "changes"
+    )
 
 
 @quick
@@ -308,7 +310,10 @@ def test_secrets_are_masked_unless_asked_for(cli, private_log, name):
 @quick
 @pytest.mark.parametrize("name", ["report.html", "report.md"])
 def test_no_commands_leaves_out_commands_context_and_states(cli, private_log, name):
-    for given, sign in ((private_log, "New false allows"), (private_log[:-2], "The leak is")):
+    for given, sign in (
+        (private_log, "Newly allowed, though unsafe or denied"),
+        (private_log[:-2], "The leak is"),
+    ):
         assert cli("report", *given, "-o", name, "--no-commands").code == 0
         assert sign in everything(name)
         assert re.findall(".{0,80}(?:private-|--job).{0,20}", everything(name)) == []

@@ -173,7 +173,7 @@ def test_a_block_loosens_only_as_far_as_other_rules_stop_every_possible_case(rul
 
 @pytest.mark.parametrize("policy", TANGLED)
 def test_a_suggestion_passes_its_test_with_or_without_a_band(policy):
-    cases = jevcal.load_cases(random_records(150)).assuming(True, 0.5)
+    cases = jevcal.load_cases(random_records(150), assume_fair=True)
     plain, band = (jevcal.tune(cases, policy, 0.45, ask_band=each) for each in (False, True))
     assert plain.guarantee == band.guarantee
     unseen = random_inputs(policy, 1000)
@@ -187,7 +187,7 @@ def test_a_suggestion_passes_its_test_with_or_without_a_band(policy):
 
 @pytest.mark.parametrize("policy", TANGLED)
 def test_a_budget_is_kept_on_any_traffic(policy):
-    cases = jevcal.load_cases(random_records(150)).assuming(True, 0.5)
+    cases = jevcal.load_cases(random_records(150), assume_fair=True)
     traffic = [case | {"id": f"t{n}", "label": None} for n, case in enumerate(random_records(300))]
     tuned = jevcal.tune(cases, policy, max_needless_stop=0.6, traffic=traffic)
     found = tuned.to_dict()
