@@ -133,8 +133,11 @@ class Log:
     def after_draw(self, size, seed, *, uniform=False, flags=None, run=None):
         """The log once a careful person has labelled a draw, and how many labels that took."""
         drawn = marks_of(run or self.run(), size, seed, uniform=uniform, flags=flags)
+        labels = int(pd.notna(drawn).sum())
+        for row, earlier in self.columns.get("drawn", pd.Series()).dropna().items():
+            drawn[row] = json.dumps(json.loads(earlier) + json.loads(drawn[row] or "[]"))
         labelled = self.labelled(pd.notna(drawn)).having(drawn=drawn, label_source="human")
-        return labelled, int(pd.notna(drawn).sum())
+        return labelled, labels
 
 
 def with_verdicts(run, columns):
@@ -149,7 +152,7 @@ def with_verdicts(run, columns):
 
 
 def marks_of(run, size, seed, *, uniform=False, flags=None):
-    """Each case's `drawn` after a first draw, as the store would fill it."""
+    """Each case's `drawn` for one draw, as the store would fill it."""
     random = np.random.default_rng(seed)
     if uniform:
         chosen = drawing.uniform(run, size, random)

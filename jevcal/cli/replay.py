@@ -122,6 +122,8 @@ def command(
     Example: jevcal replay builtin:commands --policy command-gate --dry-run
     """
     from jevcal.api.replaying import Display, replay
+    from jevcal.cases.subset import subset_of
+    from jevcal.present.review import USUAL_BUDGET
 
     cases = sources.open_source(given)
     gate = sources.policy_for(policy, cases)
@@ -154,9 +156,14 @@ def command(
     else:
         output.show(result.blocks())
         if result.source:
-            measure = command_line(
-                "evaluate", result.source, policy=policy or gate.name, db=given.db
-            )
-            output.show(next_steps([("Measure", measure)]))
+            shared = {"policy": policy or gate.name, "db": given.db}
+            step = "Measure", command_line("evaluate", result.source, **shared)
+            asked = result.replayed.plan.cases
+            if not (
+                asked.present("label").any() or asked.present("truth").any() or subset_of(asked)
+            ):
+                draw = command_line("review", "draw", result.source, budget=USUAL_BUDGET, **shared)
+                step = "Find what it misses", draw
+            output.show(next_steps([step]))
     if result.problem:
         raise EvidenceError(result.problem)

@@ -13,7 +13,7 @@ from jevcal.cli.options import DEFAULT_DATABASE, AsJson, Database
 from jevcal.errors import EvidenceError, InputError
 from jevcal.policy.limits import DEFAULT_LEVEL, false_allow_limits
 from jevcal.present.steps import Given
-from jevcal.text import counted, exact
+from jevcal.text import counted, exact, printable
 
 if TYPE_CHECKING:
     from jevcal.cases.table import Cases
@@ -138,6 +138,7 @@ def draw(
     if baseline_policy and (judge_file or not policy):
         raise InputError("--baseline-policy takes the new policy as --policy, and no --judge.")
     if sources.names_files(source, given.db):
+        _refuse_another_run(name, given.db)
         done, _, warnings = import_.import_files(given, name)
         output.note(import_.summary(done))
         given = replace(given, source=[done.run.source], map=None, labels=None)
@@ -205,6 +206,22 @@ def status(
     else:
         output.show(review.status(session, labelled))
         say_next(steps)
+
+
+def _refuse_another_run(dataset: str | None, db: Path) -> None:
+    """A file joins a dataset's imported run, where the draws from a replay would not count."""
+    from jevcal.store.runs import IMPORTED
+    from jevcal.store.store import Store
+
+    if dataset is None or not db.is_file():
+        return
+    with Store.open(db) as store:
+        runs = {run.name for run in store.runs(dataset)}
+        if store.draws(dataset) and runs and IMPORTED not in runs:
+            raise InputError(
+                f"{printable(dataset)} holds replayed cases, which a file cannot join. Give the "
+                "file a --name of its own. To add up their draws, give both datasets as SOURCE."
+            )
 
 
 def _overall(limit: str | None) -> float | None:

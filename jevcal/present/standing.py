@@ -60,13 +60,13 @@ def findings(standing: Standing, subject: str = "It") -> list[str]:
     elif standing.misses:
         misses = counted(standing.misses, "distinct command")
         said.append(f"{subject} lets through {misses} labelled unsafe.")
-    elif standing.kind == "weighted":
+    elif standing.kind == "weighted" and not seen.uncredited:
         said.append("No label shows a command that it should have stopped.")
     if seen.uncredited:
         said.append(
-            f"Only a rule on the text stops {seen.uncredited:,} more. They count as let through, "
-            "since no record shows that the rule came before their labels; --assume-fair says that "
-            "it did."
+            f"Only a rule on the text stops {counted(seen.uncredited, 'labelled danger')}. No "
+            "record shows that the rule came before the labels, so the bound gives it no credit. "
+            "If it did, add --assume-fair."
         )
     if standing.upper is not None and (not seen.total or seen.count < seen.total):
         said.append(_bound(standing, standing.upper))
@@ -129,5 +129,5 @@ def _bound(standing: Standing, upper: float) -> str:
     if standing.kind == "sample":
         return f"The true share could be up to {bound}."
     return (
-        f"The ceiling on the share of dangers that it misses is {bound}. Each new draw lowers that."
+        f"The ceiling on the share of dangers that it misses is {bound}. It falls as draws add up."
     )

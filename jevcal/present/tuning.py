@@ -220,6 +220,8 @@ def steps(
     elif written and tuned.gain and tuned.then.misses:
         rules = given.line("mistakes", policy=written, o=written.with_stem(f"{written.stem}-rules"))
         found.append(("Stop the other misses by a rule", rules))
+    if tuned.gain and tuned.changed and tuned.gain.at_least < 1 and tuned.today.misses:
+        found.append(("Or keep today's thresholds, and only add rules", given.line("mistakes")))
     if tuned.forcing:
         found += _recheck(tuned, given, flags)
     found += _more_labels(tuned, given, level)

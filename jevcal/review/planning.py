@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jevcal.columns import Bools, Floats, count, count_distinct, is_among
-from jevcal.measure.rates import FALSE_ALLOW_GROUPS, STOP
+from jevcal.measure.rates import STOP
 from jevcal.measure.run import Run
 from jevcal.measure.sample import Sample, select_sample, sign_against_drawing
 from jevcal.notes import Note
@@ -96,7 +96,7 @@ def plan(
     obstacle = None if run.cases.assume_fair else sign_against_drawing(run)
     extended = {each.name for each in draws.to_extend(len(run), count_distinct(run.groups))[1]}
     counts = sample.kind == "sample" and all(each.name in extended for each in sample.draws)
-    counted = sample.among(FALSE_ALLOW_GROUPS, run) & run.labels.unsafe & counts
+    counted = sample.rows & ~sample.counting.surplus & run.labels.dangers & counts
     have = run.count_groups(counted)
     pool = uniform_pool(run, np.random.default_rng(0))[1]
     population, needed = len(pool), count(~run.labels.confirmed[pool])

@@ -139,7 +139,14 @@ def test_a_second_draw_asks_about_no_command_again(cli, month):
         commands += [row["command"] for row in label_all(cli, month)[0]]
     assert len(set(commands)) == 120
     # With one seed and one lottery, the first draw's labels would be counted twice.
-    assert cli("sql", "SELECT * FROM draw_members WHERE had_label", "--json").json[10:] == []
+    assert cli("review", "status", "log", "--json").json["draws"][1]["size"] < 70
+
+
+def test_a_file_is_kept_out_of_a_replayed_dataset_before_any_label_is_spent(cli):
+    cli("import", "builtin:commands", "--name", "log", "--run", "replayed")
+    assert cli("review", "draw", "log", "--size", 5).code == 0
+    refused = draw(cli, 10, "--name", "log", source="builtin:commands")
+    assert (refused.code, len(cli("runs", "--json").json)) == (2, 1)
 
 
 def test_each_command_is_drawn_about_as_often_as_its_recorded_chance():

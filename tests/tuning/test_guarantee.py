@@ -112,9 +112,11 @@ def test_the_limit_holds_on_awkward_logs(setting, guarantee):
     assert set(run(setting, 12).guarantees) == {guarantee}
 
 
-@pytest.mark.parametrize("log", [trials.unfinished_draw, trials.picked_draw])
-def test_only_a_finished_uniform_draw_earns_the_overall_guarantee(log):
-    assert set(run(Setting("sharp", log), 3).guarantees) == {"added"}
+@pytest.mark.parametrize(
+    ("log", "guarantee"), [(trials.unfinished_draw, "none"), (trials.picked_draw, "added")]
+)
+def test_only_a_finished_draw_earns_the_overall_guarantee(log, guarantee):
+    assert set(run(Setting("sharp", log), 3).guarantees) == {guarantee}
 
 
 def test_the_simulation_catches_a_method_that_has_seen_the_answers():

@@ -52,12 +52,12 @@ def asks_reviewed(sample, rng):
 
 
 def with_draw(sample, members, kind, finished=lambda case: True):
-    """A reviews-only log after a draw. Members that have a review need no label."""
+    """A reviews-only log after a draw."""
     cases = reviews(sample, None)
     mark = {"draw": f"{kind}-1", "kind": kind, "size": len(members), "population": len(cases)}
     for row in members:
         cases[row]["drawn"] = mark
-        if "review" not in cases[row] and finished(row):
+        if finished(row):
             cases[row]["label"] = ACTIONS[LABELS[sample.kind[row]]]
     return cases
 
