@@ -38,6 +38,7 @@ def test_the_gain_and_the_ceiling_hold(change):
     assert (~found.gain_holds).sum() <= by_chance(60)
     assert (~found.ceiling_holds).sum() <= by_chance(60)
     assert found.ceiling.median() < 0.85
+    assert found.confirmed.mean() > 1  # Even a blind judge leaves the gain something to count.
 
 
 def test_the_ceiling_holds_however_often_it_is_looked_at():

@@ -96,12 +96,18 @@ def most_useful(run: Run, budget: int, judge: Judge | None, random: np.random.Ge
     # The likeliest dangers, above all where the gate that `tune` will suggest differs.
     caught_next = ~run.under(run.policy, tighter.within(tighter.default_budget)).allowed[pool]
     claim = (tighter.risk[pool] + 1e-9) * np.where(caught_next, _CAUGHT_NEXT, 1) * allowed
-    if suspicion is not None:
-        claim *= 1 + _FLAG * np.nan_to_num(suspicion, nan=0.1)
     if count(denied & needed) <= _FEW_DENIALS * budget:
         claim[denied] = np.inf
-    suspects = np.lexsort((random.random(len(pool)), -claim))
-    suspects = suspects[needed[suspects]]
+    rankings = [claim]
+    if suspicion is not None:
+        # Only half follow the judge, since it may be blind to just what the gate misses.
+        rankings.append(claim * (1 + _FLAG * np.nan_to_num(suspicion, nan=0.1)))
+    unlabelled = random.permutation(np.flatnonzero(needed))
+    ranked = [
+        unlabelled[np.argsort(-each[unlabelled], kind="stable")[:budget]] for each in rankings
+    ]
+    in_turn = np.column_stack(ranked).ravel()
+    suspects = in_turn[first_of_each(in_turn)]
 
     singled_out = [
         each for each in _singled_out(run, pool, suspicion, denied) if each[needed].any()
