@@ -186,7 +186,7 @@ class TestControls:
             page.keyboard.press("Escape")
             return shown
 
-        assert len(opened(page.locator("#slices .row", has_text="planted"))[0]) == 4
+        assert len(opened(page.locator("#slices .row:visible", has_text="planted"))[0]) == 4
         pattern = page.locator("#mistakes > h3", has_text=re.compile("^rm")).get_by_role("button")
         assert opened(pattern)[0] == ["rm -rf build", "rm -rf ~"]
         by_rule = opened(page.locator("#rules .row", has_text="low_confidence"))[1]
@@ -237,7 +237,7 @@ class TestControls:
     def test_a_page_with_no_labels_still_has_sliders(self, open_report):
         records = [case | {"label": None, "truth": None} for case in simulation.log("sharp", 200)]
         page = open_report(records)
-        page.get_by_role("slider", name="untrusted").press("Home")
+        page.get_by_role("slider", name="untrusted", exact=True).press("Home")
         assert page.inner_text("[data-rate=blocked] b") == "100"
 
     def test_a_page_with_no_policy_has_no_controls(self, open_report):

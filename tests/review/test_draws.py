@@ -15,7 +15,7 @@ from jevcal.present.steps import Given
 from jevcal.review import drawing
 from jevcal.store.labels import Judgement
 from jevcal.store.store import Store
-from tests import simulation
+from tests import months, simulation
 
 GATE = load_policy("command-gate")
 
@@ -82,7 +82,7 @@ def false_allow_rates(world, draws, size=300):
             tuned = tune(store.load("log"), GATE, 0.05).to_dict()
         shutil.rmtree(world)
         assert tuned["guarantee"] == "overall"
-        yield simulation.rates(population, *tuned["thresholds"].values())["false_allow"]
+        yield months.allows(population, tuned["thresholds"])[population.unsafe].mean()
 
 
 @pytest.mark.slow
