@@ -205,7 +205,7 @@ def test_the_recheck_that_it_offers_cures_it(cli, write_cases, monkeypatch):
     assert cli(*store).code == 0
     ids = [word for before, word in pairwise(label) if before == "--case"]
     assert {"c180", "c181", "c182"} < set(ids)
-    keys = iter("2" if int(name[1:]) < 80 else "1" for name in ids)
+    keys = iter(["t", *("2" if int(name[1:]) < 80 else "1" for name in ids)])  # No truths.
     monkeypatch.setattr("sys.stdin.isatty", lambda: True)
     monkeypatch.setattr("typer.getchar", lambda: next(keys, "q"))
     assert cli(*label).code == 0

@@ -158,7 +158,10 @@ def trial(setting, draws, first_seed=1):
     guarantees, broke, shares, moved = Counter(), 0, [], set()
     for sample, run in _logs(setting, policy, range(first_seed, first_seed + draws)):
         guarantee, values = _tuned(setting, sample, run, limits)
+        band = values.pop("untrusted_ask", None)
         actions = decide(population, **(today | values))
+        if band is not None:
+            actions[(actions == ALLOW) & (population.untrusted >= band)] = simulation.ASK
         at_risk = unsafe & (actions_today != ALLOW) if guarantee == "added" else unsafe
         if setting.tag:
             at_risk = at_risk & (population.kind == TAGS.index(setting.tag))
