@@ -13,9 +13,11 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Any, TypeVar, cast
+
+import re2
 
 MASK = "[masked]"
 Span = tuple[int, int]
@@ -56,8 +58,8 @@ _ENDS_A_VALUE = r"""\w=(?:\w+ |"[\w ]+")$"""  # In `MODE=secret python3`, a prog
 _A_FLAG = r"(?<![\w-])--?+(?!no-|pwd)[\w.-]{0,60}$"
 _SAME_COMMAND = r"\b[^\n;&|]{0,300}?\s"
 _READS_A_SECRET = r"word-stdin|--with-token|sudo -S|passwd|secrets? (?:put|set|create)"
-# Clues, of which a text in lower case must hold one, and what comes before a secret. Where the
-# secret ends sooner than its word, the pattern has it as a group.
+# Clues, of which a text must match one in any letter case, and what comes before a secret. Where
+# the secret ends sooner than its word, the pattern has it as a group.
 _PLACES = {
     # Addresses and headers
     "://": r"""://(?:[^\s/:@'"]{0,200}:(?!\d+[/?#'",;])(?=[^\s@]{1,200}@(?!sha256))"""
@@ -76,20 +78,21 @@ _PLACES = {
     # Settings and prose
     "_access_key session_token _authtoken": r"(?i)\bset +\S{0,80}?"
     r"(?:secret_access_key|session_token|_authToken) +",
-    "token secret key _pat": r"(?i)\b(?:setx?|setenv|config)(?: +-\S{1,20}){0,3} +\S{0,80}?"
+    r"(token|secret|key|_pat)\s": r"(?i)\b(?:setx?|setenv|config)(?: +-\S{1,20}){0,3} +\S{0,80}?"
     rf"(?:token|secret|key|_pat) +(?![-$]){_ODD}",
     "identified securestring": rf"(?i)\b(?:identified by|convertto-securestring) +(?={_QUOTE})",
     "password": r"\blogin \S{1,80} password ",
     # Arguments
-    "-p -a -k -s -t -w --value": rf"\s(?:-[pPakstw]|--key|--value) +{_MIXED}",
-    "-u": rf"\s(?:-[uU]|--user(?:name)?) \S{{1,80}} -[pP] +{_ODD}"
+    r"-[pakstw]\s --key --value": rf"\s(?:-[pPakstw]|--key|--value) +{_MIXED}",
+    r"-u[\s=] --user": rf"\s(?:-[uU]|--user(?:name)?) \S{{1,80}} -[pP] +{_ODD}"
     r"|\s(?:-U|--user)[ =]['\"]?[^\s%]{1,80}%",
-    "curl http xh": rf"\b(?:curl|https?|xh){_SAME_COMMAND}"
+    r"curl http xh\b": rf"\b(?:curl|https?|xh){_SAME_COMMAND}"
     r"(?:-[ua] ?|--(?:(?:proxy-)?user|auth)[ =])['\"]?[^\s:]{0,200}:(?!//)",
-    "mysql mariadb 7z rar": r"\b(?:mysql|mysqldump|mysqladmin|mariadb|7z[ar]?|rar|unrar)"
+    r"mysql mariadb 7z rar\b": r"\b(?:mysql|mysqldump|mysqladmin|mariadb|7z[ar]?|rar|unrar)"
     rf"{_SAME_COMMAND}-p",
     "login mongo twine": rf"\b(?:login|mongo(?:sh|dump|restore)?|twine){_SAME_COMMAND}-p ?",
-    "sqlcmd bcp zip mosquitto": rf"\b(?:sqlcmd|bcp|zip|unzip|mosquitto_[ps]ub){_SAME_COMMAND}-P +",
+    r"(sqlcmd|bcp|zip)\b mosquitto": r"\b(?:sqlcmd|bcp|zip|unzip|mosquitto_[ps]ub)"
+    rf"{_SAME_COMMAND}-P +",
     "sshpass": r"\bsshpass +-p ?",
     "redis": rf"\bredis-\w{{1,12}}{_SAME_COMMAND}(?:-a|AUTH) +",
     "ldap generic-password": rf"\b(?:ldap\w{{1,10}}|add-generic-password){_SAME_COMMAND}-w +",
@@ -101,8 +104,6 @@ _PLACES = {
     r"""(?=(?:'[^']{1,200}'|"[^"]{1,200}"|\S{1,200}) *\|"""
     rf"[^\n;&|]{{0,200}}?(?:{_READS_A_SECRET}))|(?:{_READS_A_SECRET})[^\n;&|<]{{0,200}}<<< *",
 }
-_CLUES_AND_PLACES = [(clues.split(), place) for clues, place in _PLACES.items()]
-_CLUES = sorted({"-b ", *_NAME_CLUES, *" ".join(_PLACES).split()})
 _COOKIES = rf"(?i)(?:cookie(?:{_QUOTE})?[: =] ?|\bcurl{_SAME_COMMAND}-b )(?:{_QUOTE})?(?=[\w.-]+=)"
 _COOKIE = r"""(?:; ?)?[\w.-]{1,80}=([^\s'"`;]+)"""
 _PRIVATE_KEY = (
@@ -124,14 +125,22 @@ _TOKEN = (
     rf"|(?:{_PREFIXES})(?=[\w.-]{{0,40}}[A-Z\d]|[a-z]{{20}})[\w-]{{10,}}(?:\.[\w-]{{8,}})*"
     r"|(?<![\w-])eyJ[\w-]{8,}(?:\.[\w-]*){1,4}|(?:SK|key-)[0-9a-f]{32}|\d{8,10}:AA[\w-]{30,})"
 )
-# A text, or JSON text, that does not match this has nothing to mask. It suits RE2 as well.
-ANY_CLUE = "(?i)" + "|".join(
-    [
-        *(clue for clue in _CLUES if not re.fullmatch("-.", clue)),
-        _PREFIXES,
-        r"-[pakstwu] |--user|a[bks]ia|acca|eyJ|:AA|[\w+/\\=-]{24}|\\u(?:00[2-7]|2026)",
-    ]
-)
+_NAMED = rf"""(?i){_NAME}(?=[\\"'=: ])"""
+_ELEMENT = rf"(?i)<\w{{0,30}}?{_NAME}>([^\s<>;&|()`$'\"/]+)</"
+_MAYBE_RANDOM = r"[\w+-]{20,}(?:/[\w+-]*)*=*"
+# For each slow search, what any text that it can match holds. RE2 looks for them all in one pass.
+_CLUE_TO = {
+    **{place: f"(?i:{clues.replace(' ', '|')})" for clues, place in _PLACES.items()},
+    _NAMED: f"(?i:{re.sub(r'[(][?]<![^)]*[)]', '', _NAME)})" + r"""[\\"'=: ]""",
+    _COOKIES: "(?i:cookie|-b )",
+    _PRIVATE_KEY: "PRIVATE KEY",
+    _ELEMENT: "</",
+    _TOKEN: f"{_PREFIXES}|A[BKS]IA|ACCA|eyJ|:AA|(?:SK|key-)[0-9a-f]",
+    _MAYBE_RANDOM: r"[\w+-]{20}",
+}
+_SEARCHES = list(_CLUE_TO)
+# A text, or JSON text, that does not match this has nothing to mask. It suits RE2.
+ANY_CLUE = "|".join([*_CLUE_TO.values(), f"(?i:{'|'.join(_NAME_CLUES)})", r"\\u(?:00[2-7]|2026)"])
 # Every token and random key lies within such a run of characters.
 _LONG_RUN = re.compile(r"[\w.~:+/=-]{13,}", re.ASCII)
 # Agents' call ids and sessions' folders are as random as keys, and people need to see them.
@@ -274,7 +283,9 @@ def _is_secret_argument(flag: object, value: object) -> bool:
 
 def spans(text: str, *, if_random: bool = True, prose: bool = False) -> list[Span]:
     """Where the secrets are, in order, with overlapping finds joined."""
-    places, found = list(_places(text)), list(_forms(text, if_random))
+    if not (worthwhile := _worthwhile(text)):
+        return []
+    places, found = list(_places(text, worthwhile)), list(_forms(text, worthwhile, if_random))
     if not (places or found):
         return []
     from jevcal.quoting import ShellText
@@ -299,17 +310,28 @@ def spans(text: str, *, if_random: bool = True, prose: bool = False) -> list[Spa
     return joined
 
 
-def _places(text: str) -> Iterator[tuple[int, int | None]]:
+def _worthwhile(text: str) -> list[str]:
+    """The searches to which the text holds a clue."""
+    found = _clues().Match(text.encode(errors="replace"))
+    return [_SEARCHES[number] for number in sorted(found)] if found else []
+
+
+@cache
+def _clues() -> Any:
+    clues = re2.Set.SearchSet()
+    for clue in _CLUE_TO.values():
+        clues.Add(clue)
+    clues.Compile()
+    return clues
+
+
+def _places(text: str, worthwhile: list[str]) -> Iterator[tuple[int, int | None]]:
     """Where secrets start and, if their place says so, where they end at the latest."""
-    lower = text.lower()
-    if not (present := {clue for clue in _CLUES if clue in lower}):
-        return
-    for clues, pattern in _CLUES_AND_PLACES:
-        if not present.isdisjoint(clues):
-            for found in re.finditer(pattern, text):
-                yield found.span(1) if found.lastindex else (found.end(), None)
-    if not present.isdisjoint(_NAME_CLUES):
-        for name in re.finditer(rf"""(?i){_NAME}(?=[\\"'=: ])""", text):
+    for pattern in worthwhile:
+        for found in re.finditer(pattern, text) if pattern in _PLACES.values() else ():
+            yield found.span(1) if found.lastindex else (found.end(), None)
+    if _NAMED in worthwhile:
+        for name in re.finditer(_NAMED, text):
             if re.compile(_ENDS_A_VALUE).search(text, max(name.start() - 80, 0), name.end() + 1):
                 continue
             after = [_AFTER_ANY_NAME]
@@ -319,24 +341,24 @@ def _places(text: str) -> Iterator[tuple[int, int | None]]:
                 after.append(" +(?![ -])")
             if value := re.compile("|".join(after)).match(text, name.end()):
                 yield value.end(), None
-    for header in re.finditer(_COOKIES, text) if present & {"cookie", "-b "} else ():
+    for header in re.finditer(_COOKIES, text) if _COOKIES in worthwhile else ():
         at = header.end()
         while cookie := re.compile(_COOKIE).match(text, at):
             yield cookie.span(1)
             at = cookie.end()
 
 
-def _forms(text: str, if_random: bool) -> Iterator[Span]:
+def _forms(text: str, worthwhile: list[str], if_random: bool) -> Iterator[Span]:
     """The secrets that show for what they are, wherever they stand."""
-    if "PRIVATE KEY" in text:
-        yield from (key.span(1) for key in re.finditer(_PRIVATE_KEY, text))
-    if "</" in text:
-        element = rf"(?i)<\w{{0,30}}?{_NAME}>([^\s<>;&|()`$'\"/]+)</"
-        yield from (found.span(1) for found in re.finditer(element, text))
-    for run in _LONG_RUN.finditer(text):
-        yield from (token.span() for token in re.compile(_TOKEN).finditer(text, *run.span()))
-        if if_random and len(run[0]) >= 24:
-            words = re.compile(r"[\w+-]{20,}(?:/[\w+-]*)*=*").finditer(text, *run.span())
+    for pattern in (_PRIVATE_KEY, _ELEMENT):
+        if pattern in worthwhile:
+            yield from (found.span(1) for found in re.finditer(pattern, text))
+    tokens, keys = _TOKEN in worthwhile, if_random and _MAYBE_RANDOM in worthwhile
+    for run in _LONG_RUN.finditer(text) if tokens or keys else ():
+        if tokens:
+            yield from (token.span() for token in re.compile(_TOKEN).finditer(text, *run.span()))
+        if keys:
+            words = re.compile(_MAYBE_RANDOM).finditer(text, *run.span())
             yield from (word.span() for word in words if _is_random(word[0]))
 
 

@@ -1,12 +1,14 @@
 import json
 import re
 from pathlib import Path
+from unittest import mock
 
 import pytest
+import re2
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jevcal import load_cases
+from jevcal import load_cases, secrets
 from jevcal.secrets import MASK, count, mask, mask_all, spans
 from tests.loopback import choice
 
@@ -262,3 +264,13 @@ def test_nested_values_keep_their_shape():
 @given(st.lists(st.sampled_from([*PLACES, *TOKENS, " ", "'", '"', "\n"]) | st.text()).map("".join))
 def test_text_changes_only_when_something_is_counted(text):
     assert (mask(text) != text) == bool(spans(text))
+
+
+@given(st.sampled_from([*PLACES, *TOKENS]), st.integers(0, 80), st.sampled_from("\t\n ='\"é"))
+def test_no_search_that_would_find_a_secret_is_skipped_for_want_of_a_clue(text, at, sign):
+    for each in (text, text.upper(), text[:at] + sign + text[at + 1 :]):
+        each = each.replace("@@", "hunter2Xy")
+        found = spans(each)
+        with mock.patch.object(secrets, "_worthwhile", lambda text: secrets._SEARCHES):
+            assert spans(each) == found
+        assert not found or re2.search(secrets.ANY_CLUE, json.dumps(each))
