@@ -102,7 +102,7 @@ def measure_cached(folder, count):
         "evaluate": [*processes.JEVCAL, "evaluate", *source],
         "replay": [*processes.JEVCAL, "replay", *source, "--db", "cached.duckdb"],
     }
-    costs = processes.measure(commands, folder, rounds=1)
+    costs = processes.measure(commands, folder, rounds=3)  # Each replay adds a run.
     print("| Command | Seconds | CPU seconds | Ratio | Peak MiB |\n|---|--:|--:|--:|--:|")
     for name, cost in costs.items():
         cpu = f"{cost.cpu_seconds:.1f} | {cost.cpu_seconds / costs['evaluate'].cpu_seconds:.1f}"

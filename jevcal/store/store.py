@@ -201,9 +201,9 @@ class Store:
         siblings = self.runs(dataset)
         read, updated, relabelled, overruled = len(cases), 0, 0, 0
         connection = self._connection
-        # Matching cases to those of other runs needs the room.
+        # Matching a file's cases and verdicts to the stored ones needs the room.
         with (
-            nullcontext() if siblings else sparing_memory(connection),
+            nullcontext() if siblings and kind == "import" else sparing_memory(connection),
             file.transaction(connection, self.path),
         ):
             placed = records.offer(
