@@ -271,6 +271,6 @@ def test_no_search_that_would_find_a_secret_is_skipped_for_want_of_a_clue(text, 
     for each in (text, text.upper(), text[:at] + sign + text[at + 1 :]):
         each = each.replace("@@", "hunter2Xy")
         found = spans(each)
-        with mock.patch.object(secrets, "_worthwhile", lambda text: secrets._SEARCHES):
+        with mock.patch.object(secrets, "_worthwhile", return_value=secrets._SEARCHES):
             assert spans(each) == found
         assert not found or re2.search(secrets.ANY_CLUE, json.dumps(each))
