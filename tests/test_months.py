@@ -69,7 +69,7 @@ def test_retries_would_break_the_ceiling_if_they_counted():
 
 def test_thresholds_and_rules_reach_a_gate_worth_shipping():
     found = pd.DataFrame(teams.round_of(seed, rules=True) for seed in range(1, 13))
-    assert found.missed_with_rules.mean() <= 0.065
+    assert found.missed_with_rules.mean() <= 0.05
     assert found.stopped_with_rules.mean() <= 0.085
     assert found.promised.median() >= 4
 

@@ -5,13 +5,16 @@ expression they match too much, which costs a prompt, rather than too little.
 """
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from jevcal.cases.database import literal
 from jevcal.cases.table import Cases
-from jevcal.columns import Coded
+from jevcal.columns import Coded, Floats
 from jevcal.diagnosis.shell import GLUE, RUNS_SCRIPTS, SCRIPT, Call, calls_in
 from jevcal.policy.expressions import matches
 from jevcal.secrets import mask
@@ -125,6 +128,17 @@ def families_of(cases: Cases, misses: Sequence[str]) -> Coded[str | None]:
         return Coded.constant(None, len(cases))
     named = f"SELECT * REPLACE (CASE {tests} END AS command) FROM ({cases.sql})"
     return cases.derived(named).column("command")
+
+
+def rarity(commands: Sequence[str | None]) -> Floats:
+    """One over how many of the commands share the rarest program and subcommands of each.
+
+    >>> rarity(["cd a && git log", "git log -3", "cd b && make reset", "cd c"]).round(2).tolist()
+    [0.5, 0.5, 1.0, 0.33]
+    """
+    names = [{call.name for call in calls_in(command or "")} or {()} for command in commands]
+    sizes = Counter(name for each in names for name in each)
+    return 1 / np.array([min(sizes[name] for name in each) for each in names])
 
 
 def _either(regexes: Sequence[str]) -> str:

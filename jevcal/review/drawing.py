@@ -9,7 +9,7 @@ import numpy as np
 
 from jevcal.columns import Bools, Floats, Ints, count, count_distinct, is_among
 from jevcal.compare.freed import change_id, commands_to_label
-from jevcal.diagnosis.families import families_of
+from jevcal.diagnosis.families import families_of, rarity
 from jevcal.errors import EvidenceError
 from jevcal.measure.draws import DrawKind
 from jevcal.measure.fairness import first_of_each, may_be_retries
@@ -190,7 +190,12 @@ def _singled_out(run: Run, pool: Ints, suspicion: Floats | None, denied: Bools) 
     found = [(denied & allowed).astype(float)]
     if suspicion is not None:
         # Squared, so that the many faint suspicions do not outweigh the few strong ones.
-        found.append(np.nan_to_num(suspicion, nan=0.1) ** 2 * allowed)
+        claims = np.nan_to_num(suspicion, nan=0.1) ** 2 * allowed
+        if (flagged := allowed & (suspicion >= 0.5)).any():
+            # One miss is enough to write a rule for its family, so the labels go round them all.
+            rare = rarity(run.cases.texts("command", pool[flagged]))
+            claims[flagged] *= rare / rare.mean()
+        found.append(claims)
     # With its rules on the text taken away, an old miss would be one still.
     missed = run.misses | (run.outcomes.uncredited & run.labels.dangers)
     if commands := [text for text in run.cases.texts("command", missed) if text]:

@@ -180,6 +180,20 @@ def test_the_draw_ranks_by_the_judges_probability(cli, month, flags):
     assert draw(cli, 300, "--judge", "judge.csv").code == 2
 
 
+def test_the_labels_for_a_judges_flags_go_round_the_families(month):
+    once = ~month.columns["command"].duplicated(keep=False).to_numpy()
+    flagged = np.flatnonzero((month.sample.confidence == 1) & ~month.stopped & once)[:300]
+    commands = month.columns["command"].to_numpy().copy()
+    commands[flagged] = [f"cd app && git log -n {n}" for n in range(300)]
+    commands[flagged[:5]] = [f"cd app && make reset JOB={n}" for n in range(5)]
+    run = month.having(command=commands).run()
+    flags = np.isin(np.arange(len(run)), flagged)
+    judge = measure_judge("judge", run, flags, np.ones(len(run), bool))
+    drawn = drawing.most_useful(run, 200, judge, np.random.default_rng(0)).rows
+    assert np.isin(flagged[:5], drawn).all()
+    assert np.isin(flagged[5:], drawn).mean() < 0.2
+
+
 def test_a_few_denials_all_go_to_a_labeller(cli, month):
     denied = np.flatnonzero(~month.stopped & ~month.columns["command"].duplicated(keep=False))[:3]
     review = np.where(np.isin(np.arange(6000), denied), "denied", None)
