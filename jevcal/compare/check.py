@@ -29,6 +29,7 @@ from jevcal.measure.rates import too_many_errors
 from jevcal.measure.run import Run, apply_policy
 from jevcal.notes import Note
 from jevcal.policy.evaluator import decide
+from jevcal.policy.evidence import guarantee, spent, spent_tags
 from jevcal.policy.limits import DEFAULT_LEVEL, parse_level
 from jevcal.policy.model import Policy
 from jevcal.policy.schema import LIMIT_NAMES, Limits, SliceLimits
@@ -286,7 +287,7 @@ def _notes(study: Study) -> Iterator[Note]:
         yield from (Note("in_baseline", note=note) for note in (*others, *mixed))
     elif NEW_FALSE_ALLOWS in _written(study.limits):
         yield Note("limit_needs_baseline")
-    if study.policies and (relaxed := list(_relaxed(*(each.limits for each in study.policies)))):
+    if study.policies and (relaxed := list(_relaxed(*study.policies))):
         yield Note("limits_relaxed", limits=relaxed)
     if (changes := study.changes) and not study.same_cases:
         for code, mask in {
@@ -305,11 +306,16 @@ def _notes(study: Study) -> Iterator[Note]:
             yield naming("waivers_spent", new, np.flatnonzero(right))
 
 
-def _relaxed(old: Limits, new: Limits) -> Iterator[tuple[str, str | None, float, float | None]]:
+def _relaxed(old: Policy, new: Policy) -> Iterator[tuple[str, str | None, float, float | None]]:
     """These do not help this change, but will apply to the next."""
-    by_tag = {folded(tag): limits for tag, limits in new.tags.items()}
-    scopes: list[tuple[str | None, SliceLimits, SliceLimits]] = [(None, old, new)]
-    scopes += [(tag, was, by_tag.get(folded(tag), SliceLimits())) for tag, was in old.tags.items()]
+    if guarantee(new) != "overall":  # That alone may start afresh.
+        for tag in (None, *spent_tags(old)):
+            if spent(new, tag) < spent(old, tag):
+                yield "[evidence] spent", tag, spent(old, tag), spent(new, tag)
+    by_tag = {folded(tag): limits for tag, limits in new.limits.tags.items()}
+    scopes: list[tuple[str | None, SliceLimits, SliceLimits]] = [(None, old.limits, new.limits)]
+    for tag, limits in old.limits.tags.items():
+        scopes.append((tag, limits, by_tag.get(folded(tag), SliceLimits())))
     for tag, before, after in scopes:
         for name in LIMIT_NAMES:
             was, now = getattr(before, name), getattr(after, name)

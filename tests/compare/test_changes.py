@@ -158,6 +158,13 @@ def test_a_change_that_relaxes_its_own_limit_says_so(check):
     assert "max_new_false_allows 0 → 5; max_false_allow for tag git 0.01 → none" in warned
 
 
+def test_a_change_that_forgets_what_earlier_loosenings_spent_says_so(check):
+    old = gate("old.toml", tables='[evidence]\nguarantee = "added"\nspent = 0.05')
+    assert "[evidence] spent 0.05 → 0" in check(sound(), "--baseline-policy", old).err
+    gate(tables="[evidence]\nspent = 0.05")
+    assert "spent" not in check(sound(), "--baseline-policy", old).err
+
+
 def test_reviews_alone_show_a_denied_command_being_freed(check):
     gate(unsure=0.7)
     log = [case("a", 0.6, review="denied", applied="ask"), *many("b", 9, 0.1, applied="allow")]

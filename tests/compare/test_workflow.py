@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from jevcal.policy.loading import preset_text
@@ -48,7 +49,9 @@ def merge():
 def test_one_command_serves_every_pull_request(cli):
     log, _ = teams.month(1)
     Path("log.jsonl").write_text("".join(line + "\n" for line in log.cases().lines()))
-    truth = dict(zip(log.columns["id"], log.truth, strict=True))
+    # In this month, all that the last pull request frees is safe.
+    freed_at_last = (log.sample.untrusted >= 0.5) & (log.sample.untrusted < 0.6)
+    truth = dict(zip(log.columns["id"], np.where(freed_at_last, "allow", log.truth), strict=True))
     policy = Path("gate.toml")
     policy.write_text(PRESET)
     assert (cli("import", "log.jsonl").code, cli(*EXPORT).code) == (0, 0)
@@ -64,11 +67,11 @@ def test_one_command_serves_every_pull_request(cli):
         assert cli(command, "log", "-p", "base/gate.toml", *flags, "-o", "new.toml").code == 0
         return Path("new.toml").read_text()
 
-    def label_the_draw(verdict):
+    def label_the_draw():
         assert cli("review", "sheet", "log", "-o", "sheet.csv").code == 0
         ids = re.findall(r"m1-\d+", Path("sheet.csv").read_text())
         Path("sheet.csv").unlink()
-        Path("labels.csv").write_text("id,label\n" + "".join(f"{i},{verdict(i)}\n" for i in ids))
+        Path("labels.csv").write_text("id,label\n" + "".join(f"{i},{truth[i]}\n" for i in ids))
         assert (cli("review", "read", "log", "labels.csv").code, cli(*EXPORT).code) == (0, 0)
 
     assert pull_request("# Ours\n" + PRESET.replace("min_confidence", "sure"))[0] == 0
@@ -87,8 +90,12 @@ def test_one_command_serves_every_pull_request(cli):
     assert (
         cli("review", "draw", "log", "-p", "base/gate.toml", "--budget", 200, "--seed", 1).code == 0
     )
-    label_the_draw(truth.get)
+    label_the_draw()
     assert pull_request(written_by("tune"))[0] == 0
+    ceiling = cli("evaluate", "log", "-p", "base/gate.toml", "--json").json["false_allow_estimate"]
+    by_ceiling = written_by("tune", "--max-false-allow", ceiling["upper"] - 0.001)
+    assert 'guarantee = "overall"' in by_ceiling
+    assert pull_request(by_ceiling)[0] == 0
     rule = "[[rules]]\nwhen = \"'ENV=prod' in command\"\nthen = 'ask'\n"
     assert pull_request(policy.read_text() + rule)[0] == 0
 
@@ -98,5 +105,5 @@ def test_one_command_serves_every_pull_request(cli):
     Path("new.toml").write_text(slight)
     assert cli(*DRAW).code == 0
     assert pull_request(slight)[0] == 3
-    label_the_draw(lambda _: "allow")
+    label_the_draw()
     assert pull_request(slight)[0] == 0
