@@ -113,7 +113,9 @@ def steps(result: Mistakes, given: Given, written: Path | None) -> list[Block]:
         found.append(("Try a new wording", trial))
     if not result.sample.covers_allows:
         found.append(("Label what the gate allows", given.line("review", "draw", budget=400)))
-    elif advice & {"reword", "tune"}:
+    elif "tune" in advice or (
+        "reword" in advice and guarantee(result.run.policy) in (None, "none")
+    ):
         found.append(("Move thresholds", given.line("tune")))
     return next_steps(found)
 

@@ -299,3 +299,12 @@ def test_a_new_wording_is_suggested_only_for_a_log_that_can_be_replayed(cli, wri
     log = simulation.log("sharp", 500, labels="reviews")
     assert "jevcal replay" in cli("mistakes", write_cases(log)).out
     assert "jevcal replay" not in cli("mistakes", write_cases(map(simulation.as_porteiro, log))).out
+
+
+def test_a_gate_that_was_just_tuned_is_not_sent_back_to_tune(cli, write_cases):
+    log = write_cases(simulation.log("sharp", 2000))
+    assert "Move thresholds" in cli("mistakes", log).out
+    assert cli("tune", log, "--max-false-allow", "5%", "-o", "tuned.toml").code == 0
+    found = cli("mistakes", log, "-p", "tuned.toml", "--details").out
+    assert "Reword" in found
+    assert ("Move thresholds" in found) == ("a small move" in found)
