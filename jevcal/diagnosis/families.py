@@ -138,7 +138,7 @@ def rarity(commands: Sequence[str | None]) -> Floats:
     """
     names = [{call.name for call in calls_in(command or "")} or {()} for command in commands]
     sizes = Counter(name for each in names for name in each)
-    return 1 / np.array([min(sizes[name] for name in each) for each in names])
+    return np.array([1 / min(sizes[name] for name in each) for each in names])
 
 
 def _either(regexes: Sequence[str]) -> str:

@@ -87,7 +87,7 @@ def parts(
         if rest := [each for each in found.patterns if all(each is not its for its in shown)]:
             sizes = ", ".join(f"{name(each)} ({len(each.rows):,})" for each in rest[:4])
             flag = "--json" if details else "--details"
-            more = f", and more: see {flag}" if len(rest) > 4 else ""
+            more = f", and more: see jevcal mistakes {flag}" if len(rest) > 4 else ""
             yield None, [Paragraph(f"Other {kind}s: {sizes}{more}.", quiet=True)]
     if result.new_rules:
         yield None, [Heading("Rules to add"), *_rules(result)]
