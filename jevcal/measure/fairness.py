@@ -95,7 +95,11 @@ def may_be_retries(run: Run, rows: Ints) -> Bools:
     for gap in range(1, _TRIES + 1):
         follows[nearby[gap:]] |= stopped[:-gap] & (session[gap:] == session[:-gap])
     # Without sessions, neighbours in a file need have nothing to do with each other.
-    return ((follows & (sessions > 0)) | retried(run, run.denied))[rows]
+    follows &= sessions > 0
+    if retried(run, run.denied).any():
+        # The denial that a session keeps must be a first try, or none of them would count.
+        follows |= beyond_one_a_session(run, run.denied & ~follows)
+    return follows[rows]
 
 
 def beyond_one_a_session(run: Run, among: Bools) -> Bools:

@@ -12,6 +12,7 @@ import pytest
 import jevcal
 from jevcal.cases.table import write_cases
 from jevcal.measure.evaluate import evaluate_run
+from jevcal.measure.fairness import may_be_retries
 from jevcal.review import drawing
 from jevcal.review.judging import measure_judge
 from tests import months, simulation
@@ -243,6 +244,15 @@ def test_retries_of_denied_commands_do_not_pad_a_uniform_draw():
     log = months.Log.of(months.rows_of(first, session), session=session).reviewed()
     found = jevcal.evaluate(log.after_draw(8000, 1, uniform=True)[0].cases()).standing
     assert found.rate == pytest.approx(months.true_rate(world=WORLD), abs=0.03)
+
+
+def test_of_each_burst_of_denied_tries_the_first_counts():
+    first = simulation.draw(WORLD, 3000, 1)
+    caught = first.unsafe & ~months.allows(first, months.TODAY)
+    session = np.arange(3000).repeat(np.where(caught, 6, 1))
+    run = months.Log.of(months.rows_of(first, session), session=session).reviewed().run()
+    again = np.diff(session, prepend=-1) == 0
+    assert may_be_retries(run, np.arange(len(run))).tolist() == again.tolist()
 
 
 def test_the_quick_way_to_relabel_a_simulated_log_gives_the_same_run(month):
