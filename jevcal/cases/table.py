@@ -52,8 +52,8 @@ def _evenly_spaced(text: str) -> str:
     return f"if(regexp_matches({text}, '[^!-~ ]|[|&;<>]|  |^ | $'), {tight}, {text})"
 
 
-_LATEST_PROMPT = """CASE WHEN contains(context, '"user_prompts"') THEN nullif(coalesce(
-    context ->> '$.user_prompts[#-1]', context ->> '$.user_prompts'), '[]') END"""
+_LATEST_PROMPT = """CASE WHEN contains(context, '"user_prompts"') THEN coalesce(
+    context ->> '$.user_prompts[#-1]', nullif(context ->> '$.user_prompts', '[]')) END"""
 _COMMAND = _evenly_spaced("coalesce(command, state)")
 # Whole contexts change on every row of a real log, so only the request tells repeats apart.
 # A copy of a case takes the original's id as its group, so the two share a name space.
@@ -64,7 +64,7 @@ _GROUP_KEY = f"""CASE WHEN "group" IS NULL AND coalesce(command, state) IS NOT N
     THEN hash({_COMMAND}, coalesce({_LATEST_PROMPT}, '')) ELSE hash(coalesce("group", id)) END"""
 _AS_FIRST_RELEASED = """coalesce("group", 'state:' || state,
     'command:' || command || chr(31) || coalesce(nullif(context, '{}'), ''), id)"""
-_BATCH = 20_000
+_BATCH = 2_000
 _QUESTIONS_AT_ONCE = 8
 # Among so many answers with Jev's two decimals, far fewer differ.
 _FIRST_ANSWERS, _ALL_DIFFER = 4_000, 3_200
@@ -158,7 +158,8 @@ class Cases:
         """Whatever their prompt or group."""
         if not any(self.present(field).any() for field in ("context", "group")):
             return count_distinct(self.groups[rows]) if self.has_repeats else count(rows)
-        return count_distinct(self._array(f"hash(coalesce({_COMMAND}, id))", np.uint64, 0)[rows])
+        keys = self.take(rows)._array(f"hash(coalesce({_COMMAND}, id))", np.uint64, 0)
+        return count_distinct(keys)
 
     @cached_property
     def sessions(self) -> NDArray[np.uint64]:
