@@ -28,6 +28,7 @@ def connect() -> duckdb.DuckDBPyConnection:
         config={
             "memory_limit": MEMORY_LIMIT,
             "temp_directory": str(scratch_path()),
+            "allocator_background_threads": True,  # They hand freed memory back to the system.
             "autoinstall_known_extensions": False,  # Analysis never touches the network.
         }
     )
