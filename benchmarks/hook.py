@@ -9,6 +9,7 @@ which is the worst case for the ratio. Bytecode is cached for both, as it is aft
 import argparse
 import json
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -37,8 +38,8 @@ def long_session(megabytes: float) -> list[dict]:
 
 
 def cpu_seconds() -> float:
-    times = os.times()
-    return times.children_user + times.children_system
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return used.ru_utime + used.ru_stime
 
 
 def timed(command: list[str], stdin: dict, env: dict[str, str]) -> float:

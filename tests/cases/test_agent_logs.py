@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from jevcal.cases.loading import load_cases
-from jevcal.cases.transcripts import read_latest, read_transcript
+from jevcal.cases.transcripts import read_latest
 from tests.live import agents as a
-from tests.live.claude import asks, result, says, user, write_transcript
+from tests.live.claude import asks, read_transcript, result, says, user, write_transcript
 
 
 def imported(rows, name="log.jsonl"):

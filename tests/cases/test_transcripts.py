@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jevcal.cases.transcripts import is_transcript, read_transcript
+from jevcal.cases.transcripts import is_transcript
 from jevcal.cases.transcripts.conversation import MAX_TEXT
 from tests import simulation
-from tests.live.claude import asks, result, says, user
+from tests.live.claude import asks, read_transcript, result, says, user
 
 
 def cases_of(*rows):

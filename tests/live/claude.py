@@ -2,6 +2,8 @@
 
 import json
 
+from jevcal.cases.transcripts.commands import Commands
+
 
 def _row(kind, content, **more):
     return {
@@ -46,3 +48,10 @@ def event(command=None, name="PreToolUse", **more):
     if command is not None:
         fields |= {"tool_name": "Bash", "tool_input": {"command": command}}
     return fields | more
+
+
+def read_transcript(source):
+    """One log's cases, and any warnings."""
+    commands = Commands()
+    commands.read(source, "the log")
+    return list(commands.cases()), commands.warnings()

@@ -8,11 +8,10 @@ from unittest.mock import Mock
 import pytest
 import typer.main
 
-from jevcal.cases.transcripts import read_transcript
 from jevcal.cli.app import build
 from jevcal.live import hook
 from tests.conftest import Result
-from tests.live.claude import asks, event, result, says, user, write_transcript
+from tests.live.claude import asks, event, read_transcript, result, says, user, write_transcript
 from tests.live.conftest import ASKS, BLOCKS, FLAGS, PLANT, SCREEN, gullible, lines
 from tests.loopback import BAD_KEY, FIREWALL, choice
 

@@ -5,8 +5,7 @@
   the same context.
 """
 
-from jevcal.cases.transcripts.commands import read_transcript
 from jevcal.cases.transcripts.latest import Latest, read_latest
 from jevcal.cases.transcripts.logs import is_transcript, lines_backward
 
-__all__ = ["Latest", "is_transcript", "lines_backward", "read_latest", "read_transcript"]
+__all__ = ["Latest", "is_transcript", "lines_backward", "read_latest"]

@@ -69,6 +69,9 @@ _REMINDER = re.compile(r"<system-reminder>.*?(</system-reminder>|\Z)", re.DOTALL
 # The closing tag repeats the id, so that the pasted text cannot end itself.
 _PASTED = re.compile(r"<pasted_content\b([^<>]{0,200})>.*?(</pasted_content\1>|\Z)", re.DOTALL)
 _IS_RESULT = re.compile(rb'"type"\s*:\s*"tool_result"')
+# A pattern finds plain bytes sooner than `in` does, and the hook may search a whole log.
+_USER, _QUEUED = re.compile(b'"user"'), re.compile(b'"queued_command"')
+_ANSWERS, _REASON = re.compile(b'"answers"'), re.compile(b"he user said:")
 
 
 def fits(row: Row) -> bool:
@@ -139,9 +142,9 @@ def steps(row: Row) -> Iterator[Step]:
 
 def may_matter(line: bytes) -> bool:
     # Inside a string these quotes would be escaped, so they only match keys and whole values.
-    if _IS_RESULT.search(line):
-        return b'"answers"' in line or b"he user said:" in line
-    return b'"user"' in line or b'"queued_command"' in line
+    if not _USER.search(line):
+        return bool(_QUEUED.search(line))
+    return bool(not _IS_RESULT.search(line) or _ANSWERS.search(line) or _REASON.search(line))
 
 
 def _agent(row: Row) -> str:

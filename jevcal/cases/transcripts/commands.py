@@ -154,13 +154,6 @@ class Commands:
         self.distinct = len(self._commands)
 
 
-def read_transcript(source: Path | Sequence[Row]) -> tuple[list[dict[str, Any]], list[str]]:
-    """One log's cases, and any warnings."""
-    commands = Commands()
-    commands.read(source, "the log")
-    return list(commands.cases()), commands.warnings()
-
-
 def _some(files: Counter[str]) -> str:
     first, *others = files
     return f"{first} and {counted(len(others), 'more file')}" if others else first
