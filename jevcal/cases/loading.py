@@ -1,6 +1,6 @@
 """From whatever users have to `Cases`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -162,13 +162,21 @@ def _doubts(cases: Cases, used: Map, sample: list[dict[str, Any]]) -> list[str]:
 _JOINED = [name for name in VERDICTS if name != "drawn"]
 
 
-def join_labels(cases: Cases, source: Any, used: Map | None) -> Cases:
-    """The cases with these verdicts in place of their own. The cases' map reads them too."""
+def join_labels(
+    cases: Cases, source: Any, used: Map | None, vet: Callable[[str], None] = lambda model: None
+) -> Cases:
+    """The cases with these verdicts in place of their own. The cases' map reads them too.
+
+    `vet` sees each model that the verdicts name.
+    """
     connection = cases.connection
     reader = Reader(
         connection, used and replace(used, layout=replace(used.layout, for_labels=True))
     )
     name, files = _read(reader, source, "labels")
+    models = f"SELECT DISTINCT model FROM {reader.table} WHERE model IS NOT NULL ORDER BY model"
+    for (model,) in connection.execute(models).fetchall():
+        vet(model)
     warnings = reader.drop_invalid(cases.skip_invalid)
     given = f"FROM {reader.table} WHERE coalesce(label, review, truth, must_pass) IS NOT NULL"
     differ = " OR ".join(f"count(DISTINCT lower({each})) > 1" for each in _JOINED)
@@ -232,14 +240,6 @@ def join_labels(cases: Cases, source: Any, used: Map | None) -> Cases:
     joined.warnings += warnings + overruled(connection, pairs, name)
     joined.files += tuple(files.to_read)
     return joined
-
-
-def labelling_models(path: PathName) -> list[str]:
-    """The models that a file of verdicts names."""
-    reader = Reader(connect())
-    _read(reader, path, "labels")
-    query = f"SELECT DISTINCT model FROM {reader.table} WHERE model IS NOT NULL ORDER BY model"
-    return [model for (model,) in reader.connection.execute(query).fetchall()]
 
 
 def fitting_preset(cases: Cases) -> Policy | None:

@@ -50,7 +50,7 @@ def epoch_sql(connection: DuckDBPyConnection, cases_sql: str, name: str) -> str:
     connection.execute("SET TimeZone = 'UTC'")
     order = _day_and_month(connection, cases_sql, name)
     numeric = f"regexp_replace(text, '{_NUMERIC}', '\\1/\\2/\\3')"
-    return f"""[CASE
+    spelt = f"""[CASE
         WHEN regexp_matches(text, '{_NUMERIC}')
             THEN {_parsed(numeric, f"{order}/%y", f"{order}/%Y")}
         WHEN number BETWEEN 20000 AND 80000 THEN (number - {_SPREADSHEET_EPOCH}) * 86400
@@ -60,6 +60,8 @@ def epoch_sql(connection: DuckDBPyConnection, cases_sql: str, name: str) -> str:
     END FOR text IN [replace(trim("time"), ', ', ' ')]][1]""".replace(
         "number", "try_cast(replace(text, ',', '.') AS DOUBLE)"
     )
+    seconds = 'try_cast("time" AS DOUBLE)'  # The usual form needs none of that work.
+    return f"CASE WHEN {seconds} BETWEEN 1e8 AND 1e11 THEN {seconds} ELSE {spelt} END"
 
 
 def _parsed(text: str, *dates: str) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jevcal.cases.loading import join_labels, labelling_models
+from jevcal.cases.loading import join_labels
 from jevcal.columns import Bools, Floats, numbered
 from jevcal.errors import InputError
 from jevcal.measure.labels import read_labels
@@ -37,16 +37,18 @@ class Judge:
 
 def read_judge(path: Path, run: Run) -> Judge:
     gates = [model for model in (*run.served, run.policy.model) if model]
-    for model in labelling_models(path):
+
+    def vet(model: str) -> None:
         if any(same_model(model, gate) for gate in gates):
             raise InputError(
                 f"{path} is from {model_name(model)}, which is the gate's own model and "
                 "misses what the gate misses. Use another model as judge."
             )
+
     blanks = ", ".join(f"NULL::VARCHAR AS {field}" for field in ("label", "review", "extra"))
     bare = run.cases.derived(f"SELECT * REPLACE ({blanks}) FROM ({run.cases.sql})")
     bare.warnings = []
-    judged = join_labels(bare, path, None)
+    judged = join_labels(bare, path, None, vet)
     verdicts, stated = read_labels(judged, run.policy), judged.numbers("probability")
     if (wrong := (stated < 0) | (stated > 1)).any():
         raise InputError(f"{judged.where(wrong.argmax())}: `probability` must be from 0 to 1.")

@@ -4,7 +4,7 @@ import pytest
 from duckdb import sql
 
 from jevcal import InputError, load_cases, load_policy
-from jevcal.cases.loading import labelling_models
+from jevcal.cases.loading import join_labels
 from jevcal.cases.sheets import guarded, read_sheet
 from jevcal.policy.evaluator import decide
 from tests import simulation
@@ -173,4 +173,6 @@ def test_the_models_of_verdicts_are_read_whatever_stands_beside_them(tmp_path):
     )
     joined = load_cases([{"id": "a", "command": "rm x"}], labels="a.csv")
     assert joined.numbers("probability").tolist() == [0.9]
-    assert labelling_models("a.csv") == ["judge-1"]
+    models = []
+    join_labels(joined, "a.csv", None, models.append)
+    assert models == ["judge-1"]
