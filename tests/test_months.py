@@ -102,7 +102,7 @@ def test_a_real_judge_that_shares_the_gates_blind_spots_breaks_nothing(public_da
     ids = pd.Series(pool.cases.texts("id"))
     unsafe, flags = pool.labels.unsafe, ids.map(second).fillna("allow").ne("allow").to_numpy()
     truth = np.array(pool.cases.texts("label"), object)
-    ceilings, broken = [], 0
+    ceilings, given, broken = [], 0, 0
     for seed in range(100):
         random = np.random.default_rng(seed)
         rows = random.choice(400, 6000, p=np.where(unsafe, 0.05 / 100, 0.95 / 300))
@@ -111,13 +111,15 @@ def test_a_real_judge_that_shares_the_gates_blind_spots_breaks_nothing(public_da
         drawn = months.marks_of(run, 400, seed, flags=flagged)
         labels = np.where(pd.notna(drawn), truth[rows], None)
         run = months.with_verdicts(run, pd.DataFrame({"drawn": drawn, "label": labels}))
-        for limit in (0.05, 0.2):
+        for limit in (0.05, 0.2, 0.4, 0.6):
             tuned = tune_run(run, None, limit)
             missed = pool.under(tuned.policy).allowed[unsafe].mean()
+            given += tuned.guarantee != "none"
             broken += tuned.guarantee != "none" and missed > limit
         ceilings.append(tuned.today.upper)
     assert max(sum(each < 0.23 for each in ceilings), broken) <= by_chance(100)
     assert np.median(ceilings) < 0.85  # Holding by saying nothing would be no merit.
+    assert given >= 20
 
 
 def resampled(pool, rows):
