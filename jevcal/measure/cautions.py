@@ -174,8 +174,6 @@ def _invalid(cases: Cases, name: str, answers: Answers, faulty: Bools) -> Note:
 
 
 def _answered(answers: Answers) -> Bools:
-    if answers.valid.all():
-        return answers.valid  # At full precision, there are as many values to look at as cases.
     return answers.problems.where(lambda problem: problem != MISSING)
 
 

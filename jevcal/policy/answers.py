@@ -45,7 +45,10 @@ class Answers:
 
     @property
     def problems(self) -> Coded[str | None]:
-        return Coded(self.distinct.problem, self.codes)
+        # At full precision every answer differs, but their problems are still few.
+        each = self.distinct.problem
+        numbers = {problem: number for number, problem in enumerate(dict.fromkeys(each))}
+        return Coded(list(numbers), np.fromiter(map(numbers.get, each), np.intp)[self.codes])
 
     @property
     def valid(self) -> Bools:
