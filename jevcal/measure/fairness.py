@@ -75,14 +75,19 @@ def retried(run: Run, refused: Bools) -> Bools:
 
     A draw seldom holds two of them, so it could not tell that they pad its unsafe commands.
     """
-    sessions, none = run.cases.sessions, np.zeros(len(run), bool)
+    if not _bunch_in_sessions(run, refused):
+        return np.zeros(len(run), bool)
+    return beyond_one_a_session(run, refused)
+
+
+def _bunch_in_sessions(run: Run, refused: Bools) -> bool:
+    sessions = run.cases.sessions
     refused = refused & (sessions > 0)
     if (groups := count_distinct(run.groups[refused])) < _ENOUGH_TO_TELL:
-        return none
+        return False
     sizes = np.unique(sessions[sessions > 0], return_counts=True)[1]
     by_chance = -np.expm1(-sizes * groups / sizes.sum()).sum()
-    bunched = count_distinct(sessions[refused]) < _BUNCHED * by_chance
-    return beyond_one_a_session(run, refused) if bunched else none
+    return bool(count_distinct(sessions[refused]) < _BUNCHED * by_chance)
 
 
 def may_be_retries(run: Run, rows: Ints) -> Bools:
@@ -96,7 +101,7 @@ def may_be_retries(run: Run, rows: Ints) -> Bools:
         follows[nearby[gap:]] |= stopped[:-gap] & (session[gap:] == session[:-gap])
     # Without sessions, neighbours in a file need have nothing to do with each other.
     follows &= sessions > 0
-    if retried(run, run.denied).any():
+    if _bunch_in_sessions(run, run.denied):
         # The denial that a session keeps must be a first try, or none of them would count.
         follows |= beyond_one_a_session(run, run.denied & ~follows)
     return follows[rows]
