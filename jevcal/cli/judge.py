@@ -9,7 +9,7 @@ import typer
 from jevcal.cli import options, output, replay, sources
 from jevcal.errors import EvidenceError, InputError
 from jevcal.files import read_text, refuse_overwrite
-from jevcal.present.steps import Given
+from jevcal.present.steps import USUAL_BUDGET, Given
 
 _MAX_RUBRIC_BYTES = 100_000
 
@@ -91,7 +91,7 @@ def judge(
             except InputError as loss:
                 raise EvidenceError(f"{problem or 'Some cases got no verdict.'} {loss}") from None
             verdicts.write(out)
-        draw = given.line("review", "draw", budget=400, judge=out)
+        draw = given.line("review", "draw", budget=USUAL_BUDGET, judge=out)
         blocks = words.verdict_blocks(verdicts, plan.secrets if gate.redact else 0, out, draw)
     output.warn(later)
     if as_json:

@@ -7,7 +7,7 @@ import typer
 
 from jevcal.cli import options, output, sources
 from jevcal.errors import EvidenceError
-from jevcal.present.steps import Given, command_line, next_steps
+from jevcal.present.steps import USUAL_BUDGET, Given, command_line, next_steps
 
 _SENDING, _SAVING = "Sending", "Saving"
 
@@ -123,7 +123,6 @@ def command(
     """
     from jevcal.api.replaying import Display, replay
     from jevcal.cases.subset import subset_of
-    from jevcal.present.review import USUAL_BUDGET
 
     cases = sources.open_source(given)
     gate = sources.policy_for(policy, cases)

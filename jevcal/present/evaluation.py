@@ -15,7 +15,7 @@ from jevcal.policy.model import ON_ERROR, OTHERWISE, ChoiceOf, Policy
 from jevcal.present import standing
 from jevcal.present.document import Block, Heading, Paragraph, Table, Verdict, titled
 from jevcal.present.notes import say, say_all
-from jevcal.present.steps import Given, command_line, next_steps
+from jevcal.present.steps import USUAL_BUDGET, Given, command_line, next_steps
 from jevcal.stats.bounds import Rate
 from jevcal.text import brief, counted, dollars, listed, percent, printable, quoted, rounded_up
 
@@ -118,7 +118,7 @@ def steps(result: Evaluation, given: Given) -> list[Block]:
     else:
         sample = result.sample
         if sample.kind in ("stopped", "none") and not (sample.withheld or sample.drawn):
-            found.append(("Find what it misses", given.line("review", "draw", budget=400)))
+            found.append(("Find what it misses", given.line("review", "draw", budget=USUAL_BUDGET)))
         if sample.kind != "none" and not sample.withheld:
             found.append(("Suggest thresholds", given.line("tune")))
         if sample.drawn and result.standing and result.standing.misses:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from jevcal.policy.evidence import guarantee
 from jevcal.present.document import Block, Facts, Heading, Listing, Paragraph, Verdict, named
 from jevcal.present.notes import say_all
-from jevcal.present.steps import Given, command_line, next_steps
+from jevcal.present.steps import USUAL_BUDGET, Given, command_line, next_steps
 from jevcal.secrets import for_output
 from jevcal.text import counted, in_a_row, listed, percent, printable
 
@@ -112,7 +112,9 @@ def steps(result: Mistakes, given: Given, written: Path | None) -> list[Block]:
         trial = given.line("replay", policy=policy, labelled_only=True, dry_run=True)
         found.append(("Try a new wording", trial))
     if not result.sample.covers_allows:
-        found.append(("Label what the gate allows", given.line("review", "draw", budget=400)))
+        found.append(
+            ("Label what the gate allows", given.line("review", "draw", budget=USUAL_BUDGET))
+        )
     elif "tune" in advice or (
         "reword" in advice and guarantee(result.run.policy) in (None, "none")
     ):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from jevcal.policy.limits import DEFAULT_LEVEL, DEFAULT_LIMIT
 from jevcal.present.document import Block, Paragraph, Table, Verdict, titled
 from jevcal.present.notes import say
-from jevcal.present.steps import Given, command_line, output_name
+from jevcal.present.steps import USUAL_BUDGET, Given, command_line, output_name
 from jevcal.stats.bounds import upper_bound
 from jevcal.text import counted, exact, in_a_row, percent, printable, rounded_up
 
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from jevcal.review.session import DrawProgress, ReviewSession
     from jevcal.store.labels import LabelChange
 
-USUAL_BUDGET = 400
 _TOO_MANY = 1000  # Labels.
 _LISTED = 50
 

@@ -21,6 +21,8 @@ _WEIGHING = (
     ("review", "draw"),
 )
 
+USUAL_BUDGET = 400  # Labels, in any draw that we suggest.
+
 
 def command_line(*words: object, **flags: object) -> str:
     """Flags that are None, False or at their default are left out.

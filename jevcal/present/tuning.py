@@ -13,8 +13,7 @@ from jevcal.present import evaluation, promise, standing
 from jevcal.present.document import Block, Bullets, Heading, Paragraph, Table, Verdict, titled
 from jevcal.present.notes import say
 from jevcal.present.promise import amount
-from jevcal.present.review import USUAL_BUDGET
-from jevcal.present.steps import Given, command_line, next_steps, output_name
+from jevcal.present.steps import USUAL_BUDGET, Given, command_line, next_steps, output_name
 from jevcal.stats.bounds import Rate
 from jevcal.text import brief, counted, exact, percent, printable, threshold_value
 from jevcal.tuning.directions import change_of, directions

@@ -11,7 +11,7 @@ from jevcal.measure.questions import CalibrationFinding, Curve, QuestionMetrics
 from jevcal.present import document as d
 from jevcal.present import evaluation
 from jevcal.present.document import named
-from jevcal.present.review import USUAL_BUDGET
+from jevcal.present.steps import USUAL_BUDGET
 from jevcal.report.examples import option_name
 from jevcal.report.findings import NOTHING, Findings, Section
 from jevcal.text import counted, in_a_row, listed, percent

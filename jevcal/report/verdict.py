@@ -12,7 +12,7 @@ from jevcal.models import STAND_INS, model_name
 from jevcal.present import checking, evaluation, promise, standing
 from jevcal.present import document as d
 from jevcal.present.document import named
-from jevcal.present.review import USUAL_BUDGET
+from jevcal.present.steps import USUAL_BUDGET
 from jevcal.report.findings import Findings, Section
 from jevcal.report.history import trend
 from jevcal.report.model_sections import REMEDIES, questions_table, recalibrating, worst_questions
